@@ -1,0 +1,1 @@
+"""Streaming BIRCH clustering with anomaly groups and a queryable history."""

@@ -1,0 +1,94 @@
+"""The numba decorators, and the cache of compiled kernels.
+
+Numba's own cache goes stale when a callee in another file changes, so each module's kernels are cached in a folder
+named after a hash of its source and of every birchstream module that it imports.
+"""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import platformdirs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ROOT = Path(__file__).parent
+_IMPORT = re.compile(r"^from birchstream([\w.]*) import ([\w, ]*)", re.MULTILINE)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It runs without the GIL, and cannot allocate arrays.
+
+    Going without numba's runtime is what makes passing arrays free: there are no reference counts to keep.
+    """
+    return _cached(function, _nrt=False)
+
+
+def allocating_kernel(function: Function) -> Function:
+    """Compile a function that Python calls and that creates arrays."""
+    return _cached(function, _nrt=True)
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels call. It cannot allocate arrays."""
+    return cast(Function, _compile(function, _nrt=False, no_cpython_wrapper=True))
+
+
+def inline(function: Function) -> Function:
+    """Compile a small helper into each of its callers."""
+    return cast(Function, _compile(function, _nrt=False, no_cpython_wrapper=True, forceinline=True))
+
+
+def readonly(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    """A contiguous read-only view, so that a kernel compiles once for both Arrow's buffers and NumPy's."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
+    return view
+
+
+def _compile(function: Callable[..., Any], **options: bool) -> Any:
+    # No fastmath: results must not depend on how the compiler split a loop.
+    return numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+
+
+def _cached(function: Function, **options: bool) -> Function:
+    compiled = _compile(function, **options)
+    folder = _cache_folder(Path(function.__code__.co_filename))
+    if folder is not None:
+        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            compiled.enable_caching()
+        finally:
+            numba.config.CACHE_DIR = usual
+    return cast(Function, compiled)
+
+
+@functools.cache
+def _cache_folder(source: Path) -> Path | None:
+    """Where the kernels of `source` are cached, or None if that place cannot be written."""
+    base = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("birchstream")
+    key = _fingerprint(source) + ("-checked" if numba.config.BOUNDSCHECK else "")
+    folder = Path(base, key)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+@functools.cache
+def _fingerprint(source: Path) -> str:
+    text = source.read_text(encoding="utf-8")
+    digest = hashlib.sha256(text.encode())
+    for package, names in _IMPORT.findall(text):
+        place = _ROOT.joinpath(*package.split(".")[1:])
+        for module in (place, *(place / name for name in re.findall(r"\w+", names))):
+            if module.with_suffix(".py").is_file():
+                digest.update(_fingerprint(module.with_suffix(".py")).encode())
+    return digest.hexdigest()[:20]

@@ -1,0 +1,154 @@
+"""Clustering features: weight, mean and per-column sum of squared deviations.
+
+They hold what BIRCH's (N, LS, SS) holds, without its cancellation (Lang and Schubert, BETULA, 2022). Features are
+combined by the pairwise update of Chan, Golub and LeVeque, and never subtracted.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from birchstream import simd
+from birchstream.jit import inline, kernel, readonly
+from birchstream.simd import WIDE_LANES
+
+
+@dataclass(frozen=True)
+class Features:
+    """A table of features, one a row."""
+
+    weight: np.ndarray
+    mean: np.ndarray
+    """Where a feature has seen no value of a column, its mean there is only a finite stand-in."""
+    ssd: np.ndarray
+    """The weighted sum of squared deviations from the mean, for each column."""
+    present: np.ndarray
+    """The weight of the rows that had a value, for each column."""
+
+    @classmethod
+    def complete(cls, weight: np.ndarray, mean: np.ndarray, ssd: np.ndarray) -> "Features":
+        """Features of rows without nulls."""
+        return cls(weight, mean, ssd, np.broadcast_to(weight[:, None], mean.shape))
+
+    @classmethod
+    def of_rows(cls, rows: np.ndarray, weight: np.ndarray | None = None) -> "Features":
+        """A feature for each row. NaN is a null."""
+        rows = np.asarray(rows, np.float64)
+        weight = np.ones(len(rows)) if weight is None else np.asarray(weight, np.float64)
+        null = np.isnan(rows)
+        return cls(weight, np.where(null, 0.0, rows), np.zeros(rows.shape), np.where(null, 0.0, weight[:, None]))
+
+    @classmethod
+    def zeros(cls, count: int, width: int) -> "Features":
+        """Features that hold nothing yet."""
+        return cls(np.zeros(count), *(np.zeros((count, width)) for _ in range(3)))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Features"]) -> "Features":
+        return cls(*(np.concatenate(arrays) for arrays in zip(*(part.arrays for part in parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def __getitem__(self, which: np.ndarray | slice) -> "Features":
+        return Features(*(array[which] for array in self.arrays))
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        return self.weight, self.mean, self.ssd, self.present
+
+    @property
+    def width(self) -> int:
+        return self.mean.shape[1]
+
+    @property
+    def variance(self) -> np.ndarray:
+        """The variance of each column, over the rows that had it."""
+        return np.divide(self.ssd, self.present, out=np.zeros(self.ssd.shape), where=self.present > 0)
+
+    @property
+    def error(self) -> np.ndarray:
+        """The weighted sum of squared distances from the centroid."""
+        return self.ssd.sum(axis=1)
+
+    @property
+    def radius(self) -> np.ndarray:
+        """The root mean square distance from the centroid."""
+        return np.sqrt(self.variance.sum(axis=1))
+
+    @property
+    def diameter(self) -> np.ndarray:
+        """The root mean square distance between two different rows; zero for a weight of at most one."""
+        pairs = self.weight - 1
+        return np.sqrt(np.divide(2 * self.error, pairs, out=np.zeros(len(self)), where=pairs > 0))
+
+    def classic(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """BIRCH's (N, LS, SS): the weight, the linear sum and the sum of squared norms."""
+        linear = self.present * self.mean
+        return self.weight, linear, self.error + (linear * self.mean).sum(axis=1)
+
+    def scaled(self, scale: np.ndarray) -> "Features":
+        """The features of the same rows with each column multiplied by its scale."""
+        return Features(self.weight, self.mean * scale, self.ssd * scale * scale, self.present)
+
+    def weighted(self, factor: float) -> "Features":
+        """The features of the same rows with every weight multiplied by `factor`."""
+        return Features(self.weight * factor, self.mean, self.ssd * factor, self.present * factor)
+
+    def pooled(self, labels: np.ndarray | None = None, count: int | None = None) -> "Features":
+        """One feature for each label in `range(count)`, or one for all. Negative labels are left out."""
+        if labels is None:
+            labels, count = np.zeros(len(self), np.int64), 1
+        pools = Features.zeros(int(labels.max(initial=-1)) + 1 if count is None else count, self.width)
+        _pool(pools.arrays, tuple(readonly(array) for array in self.arrays), readonly(labels, np.int64))
+        return pools
+
+
+@inline
+def combine(mean: simd.Vector, ssd: simd.Vector, other: simd.Vector, weight: simd.Vector, share: simd.Vector) -> tuple:
+    """Chan's update of some columns of a feature of `weight`, by a mean `other` that has `share` of the joint weight."""
+    gap = other - mean
+    return simd.fma(gap, share, mean), simd.fma(gap * share, gap * weight, ssd)
+
+
+@inline
+def combine_present(
+    mean: simd.Vector, ssd: simd.Vector, present: simd.Vector, other: simd.Vector, other_present: simd.Vector
+) -> tuple:
+    """As `combine`, with a weight for each column, which may be zero on either side."""
+    joint = present + other_present
+    new_mean, new_ssd = combine(mean, ssd, other, present, other_present / joint)
+    new_mean = simd.where(present > 0.0, new_mean, other)
+    counts = other_present > 0.0
+    return simd.where(counts, new_mean, mean), simd.where(counts, new_ssd, ssd), joint
+
+
+@inline
+def add_feature(pools: tuple, pool: int, features: tuple, feature: int) -> None:
+    """Add a feature to another. Both tables are `Features.arrays`."""
+    weight, mean, ssd, present = pools
+    other_weight, other_mean, other_ssd, other_present = features
+    width = mean.shape[1]
+    fresh = weight[pool] == 0.0
+    weight[pool] += other_weight[feature]
+    for column in range(0, width, WIDE_LANES):
+        to, at, left = pool * width + column, feature * width + column, width - column
+        other = simd.load_first(other_mean, at, left)
+        new_mean, new_ssd, new_present = combine_present(
+            other if fresh else simd.load_first(mean, to, left),
+            simd.load_first(ssd, to, left) + simd.load_first(other_ssd, at, left),
+            simd.load_first(present, to, left),
+            other,
+            simd.load_first(other_present, at, left),
+        )
+        simd.store_first(mean, to, new_mean, left)
+        simd.store_first(ssd, to, new_ssd, left)
+        simd.store_first(present, to, new_present, left)
+
+
+@kernel
+def _pool(pools: tuple, features: tuple, labels: np.ndarray) -> None:
+    for feature in range(len(labels)):
+        if labels[feature] >= 0:
+            add_feature(pools, labels[feature], features, feature)

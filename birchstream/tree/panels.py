@@ -1,0 +1,135 @@
+"""Distances from rows to many points at once, in float32.
+
+Points lie in panels of 16, column by column, so that one vector holds one column of 16 points. Rows are staged eight
+at a time, so that each vector of a panel is loaded once for eight rows. Both are stored as
+`(value - origin) * factor`, about a nearby origin, so offsets and units cost no precision. An unused lane is
+infinite. A null in a row is NaN, and counts as no distance.
+"""
+
+import math
+
+import numpy as np
+
+from birchstream import simd
+from birchstream.jit import helper, inline
+from birchstream.simd import LANES, WIDE_LANES
+
+TILE = 8
+"""Rows staged at once."""
+SLOTS = 256
+"""The most points that one search covers. The low bits of a distance are given up to hold the point's number."""
+REACH = 2.0**30
+"""How far from the origin the farthest point is put: mid-range, so that squares neither overflow nor vanish."""
+
+_DISTANCE_BITS = 0x7FFFFFFF - (SLOTS - 1)
+_NO_KEY = 0x7FFFFFFF
+
+
+def aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def padded(width: int) -> int:
+    """The width of a row that is a whole number of float64 vectors."""
+    return -(-width // WIDE_LANES) * WIDE_LANES
+
+
+def staging_area(width: int) -> np.ndarray:
+    return aligned((TILE, padded(width)), np.float32)
+
+
+@inline
+def stage(
+    staged: np.ndarray, place: int, rows: np.ndarray, row: int, origins: np.ndarray, factors: np.ndarray, view: int
+) -> None:
+    """Put a row in a place of the staging area, relative to row `view` of the padded `origins` and `factors`."""
+    width, stride = rows.shape[1], staged.shape[1]
+    for column in range(0, width, WIDE_LANES):
+        gap = simd.load_first(rows, row * width + column, width - column) - simd.load(origins, view * stride + column)
+        simd.store(staged, place * stride + column, simd.narrow(gap * simd.load(factors, view * stride + column)))
+
+
+@inline
+def _add_square(total: simd.Vector, points: simd.Vector, value: float, nulls: bool) -> simd.Vector:
+    values = simd.splat(value)
+    gap = points - values
+    if nulls:
+        return simd.where(values == values, simd.fma(gap, gap, total), total)
+    return simd.fma(gap, gap, total)
+
+
+@inline
+def tile_distances(panels: np.ndarray, panel: int, staged: np.ndarray, nulls: bool) -> tuple:
+    """The squared distances from each staged row to the 16 points of a panel."""
+    width, stride = panels.shape[1], staged.shape[1]
+    d0 = d1 = d2 = d3 = d4 = d5 = d6 = d7 = simd.splat(np.float32(0.0))
+    for column in range(width):
+        points = simd.load(panels, (panel * width + column) * LANES)
+        d0 = _add_square(d0, points, simd.get(staged, column), nulls)
+        d1 = _add_square(d1, points, simd.get(staged, column + stride), nulls)
+        d2 = _add_square(d2, points, simd.get(staged, column + 2 * stride), nulls)
+        d3 = _add_square(d3, points, simd.get(staged, column + 3 * stride), nulls)
+        d4 = _add_square(d4, points, simd.get(staged, column + 4 * stride), nulls)
+        d5 = _add_square(d5, points, simd.get(staged, column + 5 * stride), nulls)
+        d6 = _add_square(d6, points, simd.get(staged, column + 6 * stride), nulls)
+        d7 = _add_square(d7, points, simd.get(staged, column + 7 * stride), nulls)
+    return d0, d1, d2, d3, d4, d5, d6, d7
+
+
+@inline
+def _closer(keys: simd.Vector, distances: simd.Vector, slots: simd.Vector) -> simd.Vector:
+    return simd.minimum(keys, simd.bits(distances) & _DISTANCE_BITS | slots)
+
+
+@inline
+def tile_keys(panels: np.ndarray, first: int, count: int, staged: np.ndarray, nulls: bool) -> simd.Vector:
+    """For each staged row, the key of the nearest of `count` points that start at panel `first`.
+
+    Keys sort by distance, then by slot, and `key % SLOTS` is the slot.
+    """
+    k0 = k1 = k2 = k3 = k4 = k5 = k6 = k7 = simd.splat(np.int32(_NO_KEY))
+    for panel in range((count + LANES - 1) // LANES):
+        d0, d1, d2, d3, d4, d5, d6, d7 = tile_distances(panels, first + panel, staged, nulls)
+        slots = simd.lane_numbers() + panel * LANES
+        k0, k1, k2, k3 = _closer(k0, d0, slots), _closer(k1, d1, slots), _closer(k2, d2, slots), _closer(k3, d3, slots)
+        k4, k5, k6, k7 = _closer(k4, d4, slots), _closer(k5, d5, slots), _closer(k6, d6, slots), _closer(k7, d7, slots)
+    return simd.least_of_each((k0, k1, k2, k3, k4, k5, k6, k7))
+
+
+@helper
+def row_key(panels: np.ndarray, first: int, count: int, staged: np.ndarray) -> int:
+    """As `tile_keys` for the first staged row alone, with the same result. Four panels at a time hide the latency."""
+    width, last = panels.shape[1], (count - 1) // LANES
+    keys = simd.splat(np.int32(_NO_KEY))
+    for p0 in range(0, last + 1, 4):
+        p1, p2, p3 = min(p0 + 1, last), min(p0 + 2, last), min(p0 + 3, last)
+        d0 = d1 = d2 = d3 = simd.splat(np.float32(0.0))
+        for column in range(width):
+            value = simd.get(staged, column)
+            if value == value:
+                d0 = _add_square(d0, simd.load(panels, ((first + p0) * width + column) * LANES), value, False)
+                d1 = _add_square(d1, simd.load(panels, ((first + p1) * width + column) * LANES), value, False)
+                d2 = _add_square(d2, simd.load(panels, ((first + p2) * width + column) * LANES), value, False)
+                d3 = _add_square(d3, simd.load(panels, ((first + p3) * width + column) * LANES), value, False)
+        slots = simd.lane_numbers()
+        keys = _closer(_closer(keys, d0, slots + p0 * LANES), d1, slots + p1 * LANES)
+        keys = _closer(_closer(keys, d2, slots + p2 * LANES), d3, slots + p3 * LANES)
+    return simd.least(keys)
+
+
+@inline
+def squared_distance(rows: np.ndarray, row: int, points: np.ndarray, point: int, scale: np.ndarray) -> float:
+    """The exact squared distance in scaled units, over the columns that the row has. `points` may be padded."""
+    width = rows.shape[1]
+    total = simd.splat(0.0)
+    for column in range(0, width, WIDE_LANES):
+        left = width - column
+        gap = simd.load_first(rows, row * width + column, left)
+        gap -= simd.load_first(points, point * points.shape[1] + column, left)
+        gap *= simd.load_first(scale, column, left)
+        total = simd.where(gap == gap, simd.fma(gap, gap, total), total)
+    return simd.total(total)

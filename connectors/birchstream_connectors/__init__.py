@@ -1,0 +1,1 @@
+"""Sources and sinks: Arrow batches with positions. They know nothing of clustering."""
