@@ -107,7 +107,7 @@ class Features:
 
 @inline
 def combine(mean: simd.Vector, ssd: simd.Vector, other: simd.Vector, weight: simd.Vector, share: simd.Vector) -> tuple:
-    """Chan's update of some columns of a feature of `weight`, by a mean `other` that has `share` of the joint weight."""
+    """Chan's update of some columns of a feature of `weight`, by a mean `other` with `share` of the joint weight."""
     gap = other - mean
     return simd.fma(gap, share, mean), simd.fma(gap * share, gap * weight, ssd)
 

@@ -22,7 +22,7 @@ REACH = 2.0**30
 """How far from the origin the farthest point is put: mid-range, so that squares neither overflow nor vanish."""
 
 _DISTANCE_BITS = 0x7FFFFFFF - (SLOTS - 1)
-_NO_KEY = 0x7FFFFFFF
+NO_KEY = 0x7FFFFFFF
 
 
 def aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
@@ -81,7 +81,7 @@ def tile_distances(panels: np.ndarray, panel: int, staged: np.ndarray, nulls: bo
 
 
 @inline
-def _closer(keys: simd.Vector, distances: simd.Vector, slots: simd.Vector) -> simd.Vector:
+def closer(keys: simd.Vector, distances: simd.Vector, slots: simd.Vector) -> simd.Vector:
     return simd.minimum(keys, simd.bits(distances) & _DISTANCE_BITS | slots)
 
 
@@ -91,12 +91,12 @@ def tile_keys(panels: np.ndarray, first: int, count: int, staged: np.ndarray, nu
 
     Keys sort by distance, then by slot, and `key % SLOTS` is the slot.
     """
-    k0 = k1 = k2 = k3 = k4 = k5 = k6 = k7 = simd.splat(np.int32(_NO_KEY))
+    k0 = k1 = k2 = k3 = k4 = k5 = k6 = k7 = simd.splat(np.int32(NO_KEY))
     for panel in range((count + LANES - 1) // LANES):
         d0, d1, d2, d3, d4, d5, d6, d7 = tile_distances(panels, first + panel, staged, nulls)
         slots = simd.lane_numbers() + panel * LANES
-        k0, k1, k2, k3 = _closer(k0, d0, slots), _closer(k1, d1, slots), _closer(k2, d2, slots), _closer(k3, d3, slots)
-        k4, k5, k6, k7 = _closer(k4, d4, slots), _closer(k5, d5, slots), _closer(k6, d6, slots), _closer(k7, d7, slots)
+        k0, k1, k2, k3 = closer(k0, d0, slots), closer(k1, d1, slots), closer(k2, d2, slots), closer(k3, d3, slots)
+        k4, k5, k6, k7 = closer(k4, d4, slots), closer(k5, d5, slots), closer(k6, d6, slots), closer(k7, d7, slots)
     return simd.least_of_each((k0, k1, k2, k3, k4, k5, k6, k7))
 
 
@@ -104,7 +104,7 @@ def tile_keys(panels: np.ndarray, first: int, count: int, staged: np.ndarray, nu
 def row_key(panels: np.ndarray, first: int, count: int, staged: np.ndarray) -> int:
     """As `tile_keys` for the first staged row alone, with the same result. Four panels at a time hide the latency."""
     width, last = panels.shape[1], (count - 1) // LANES
-    keys = simd.splat(np.int32(_NO_KEY))
+    keys = simd.splat(np.int32(NO_KEY))
     for p0 in range(0, last + 1, 4):
         p1, p2, p3 = min(p0 + 1, last), min(p0 + 2, last), min(p0 + 3, last)
         d0 = d1 = d2 = d3 = simd.splat(np.float32(0.0))
@@ -116,8 +116,8 @@ def row_key(panels: np.ndarray, first: int, count: int, staged: np.ndarray) -> i
                 d2 = _add_square(d2, simd.load(panels, ((first + p2) * width + column) * LANES), value, False)
                 d3 = _add_square(d3, simd.load(panels, ((first + p3) * width + column) * LANES), value, False)
         slots = simd.lane_numbers()
-        keys = _closer(_closer(keys, d0, slots + p0 * LANES), d1, slots + p1 * LANES)
-        keys = _closer(_closer(keys, d2, slots + p2 * LANES), d3, slots + p3 * LANES)
+        keys = closer(closer(keys, d0, slots + p0 * LANES), d1, slots + p1 * LANES)
+        keys = closer(closer(keys, d2, slots + p2 * LANES), d3, slots + p3 * LANES)
     return simd.least(keys)
 
 

@@ -1,0 +1,36 @@
+"""Stand-ins for the columns that a feature has never seen."""
+
+import numpy as np
+
+from birchstream.tree.features import Features
+from birchstream.tree.nearest import Nearest
+
+_MOST_DONORS = 128
+
+
+def fill_gaps(features: Features, scale: np.ndarray) -> Features:
+    """Give each feature, in a column that it has no value of, the mean of the nearest feature that has one.
+
+    Only distances see the stand-ins. They have no weight, so they never enter a pooled mean or spread.
+    """
+    known = features.present > 0
+    if known.all():
+        return features
+    rows = np.where(known, features.mean, np.nan)
+    rough = np.where(known, features.mean, features.pooled().mean)
+    mean = rough.copy()
+    patchy = np.flatnonzero(known.any(axis=0) & ~known.all(axis=0))
+    whole = known[:, patchy].all(axis=1)
+    searches: dict[bytes, list[int]] = {}
+    common = 4 * whole.sum() >= len(whole)
+    for column in patchy:
+        searches.setdefault((whole if common else known[:, column]).tobytes(), []).append(column)
+    for pattern, columns in searches.items():
+        gives = np.frombuffer(pattern, bool)
+        donors, takers = np.flatnonzero(gives), np.flatnonzero(~gives)
+        if len(searches) > 8:
+            donors = donors[:: len(donors) // _MOST_DONORS + 1]
+        nearest = donors[Nearest(rough[donors], scale).find(rows[takers], nulls=True)[0]]
+        cells = np.ix_(takers, columns)
+        mean[cells] = np.where(known[cells], mean[cells], rough[np.ix_(nearest, columns)])
+    return Features(features.weight, mean, features.ssd, features.present)

@@ -1,0 +1,214 @@
+"""Keeping nodes: their routing copies, new children, and splits.
+
+Invariants: every leaf is at level 0 and every child is one level under its parent; a node has at most `branching`
+children; only the root may be empty. A node's weight and centre are those of its children when it was last laid
+out, which a split or a rebuild does; BIRCH updates them for every row.
+"""
+
+import numpy as np
+
+from birchstream import simd
+from birchstream.jit import helper, inline
+from birchstream.simd import LANES, WIDE_LANES
+from birchstream.tree.arrays import LAID, NODES, ROOT, WEIGHT, Arrays, Scratch
+from birchstream.tree.panels import REACH, SLOTS, row_key, squared_distance, stage
+
+_OUT_OF_REACH = REACH * 2.0**12
+
+
+@inline
+def first_panel(tree: Arrays, node: int) -> int:
+    return node * ((tree.child.shape[1] - 1 + LANES - 1) // LANES)
+
+
+@inline
+def _children(tree: Arrays, node: int) -> tuple[np.ndarray, np.ndarray]:
+    """The tables that a node's children are rows of: their books and their centres."""
+    if tree.level[node] == 0:
+        return tree.book, tree.mean
+    return tree.node_book, tree.center
+
+
+@helper
+def _distance(points: np.ndarray, point: int, others: np.ndarray, other: int, scale: np.ndarray) -> float:
+    return squared_distance(points, point, others, other, scale)
+
+
+@inline
+def nearest_child(tree: Arrays, node: int, rows: np.ndarray, row: int, staged: np.ndarray) -> int:
+    stage(staged, 0, rows, row, tree.origin, tree.factor, node)
+    key = row_key(tree.panels, first_panel(tree, node), np.int64(tree.size[node]), staged)
+    return key & (SLOTS - 1)
+
+
+@inline
+def nearest_leaf(tree: Arrays, rows: np.ndarray, row: int, staged: np.ndarray) -> int:
+    node = tree.counts[ROOT]
+    while tree.level[node] > 0:
+        node = np.int64(tree.child[node, nearest_child(tree, node, rows, row, staged)])
+    return node
+
+
+@helper
+def _write_slot(tree: Arrays, node: int, slot: int, staged: np.ndarray) -> bool:
+    """Write one child's routing copy, and say whether it lies within the range that the node's factors allow."""
+    book, points = _children(tree, node)
+    child, width = tree.child[node, slot], tree.panels.shape[1]
+    stage(staged, 0, points, child, tree.origin, tree.factor, node)
+    at = (first_panel(tree, node) + slot // LANES) * width * LANES + slot % LANES
+    outside = False
+    for column in range(width):
+        value = simd.get(staged, column)
+        simd.put(tree.panels, at + column * LANES, value)
+        outside |= abs(value) > _OUT_OF_REACH
+    if tree.level[node] == 0:
+        book[child, LAID] = book[child, WEIGHT]
+    return not outside
+
+
+@helper
+def _average(tree: Arrays, node: int, start: int, stop: int, into: np.ndarray) -> float:
+    """Write the weighted mean of some of a node's children to the node's row of `into`, and return their weight."""
+    book, points = _children(tree, node)
+    stride, weight = points.shape[1], 0.0
+    for slot in range(start, stop):
+        child = tree.child[node, slot]
+        weight += book[child, WEIGHT]
+        share = book[child, WEIGHT] / weight if weight > 0 else 1.0
+        for column in range(0, stride, WIDE_LANES):
+            point = simd.load(points, child * stride + column)
+            if slot > start:
+                mean = simd.load(into, node * stride + column)
+                point = simd.fma(point - mean, share, mean)
+            simd.store(into, node * stride + column, point)
+    return weight
+
+
+@inline
+def copy_row(into: np.ndarray, to: int, table: np.ndarray, row: int) -> None:
+    stride = table.shape[1]
+    for column in range(0, stride, WIDE_LANES):
+        simd.store(into, to * stride + column, simd.load(table, row * stride + column))
+
+
+@helper
+def lay_out(tree: Arrays, node: int, staged: np.ndarray) -> None:
+    """Recompute a node's weight, centre and routing copy from its children.
+
+    The origin is the child nearest the centre: one wild child drags the centre away from all the others.
+    """
+    size, width = np.int64(tree.size[node]), tree.panels.shape[1]
+    points = _children(tree, node)[1]
+    tree.node_book[node, WEIGHT] = _average(tree, node, size - size, size, tree.center)
+    middle, least, most = tree.child[node, 0], np.inf, 0.0
+    for slot in range(size):
+        distance = _distance(points, np.int64(tree.child[node, slot]), tree.center, node, tree.scale)
+        most = max(most, distance)
+        if distance < least:
+            middle, least = tree.child[node, slot], distance
+    copy_row(tree.origin, node, points, middle)
+    zoom = REACH / max(np.sqrt(most), 1e-170)
+    for column in range(width):
+        tree.factor[node, column] = min(tree.scale[column] * zoom, 1e300)
+    last = (first_panel(tree, node) + (size - 1) // LANES) * width
+    for column in range(width):
+        simd.store(tree.panels, (last + column) * LANES, simd.splat(np.float32(np.inf)))
+    for slot in range(size):
+        _write_slot(tree, node, slot, staged)
+
+
+@inline
+def refresh_slot(tree: Arrays, node: int, slot: int, staged: np.ndarray) -> None:
+    if not _write_slot(tree, node, slot, staged):
+        lay_out(tree, node, staged)
+
+
+@inline
+def slot_in_parent(tree: Arrays, node: int) -> int:
+    slot = 0
+    while tree.child[tree.parent[node], slot] != node:
+        slot += 1
+    return slot
+
+
+@inline
+def _new_node(tree: Arrays, level: int, parent: int) -> int:
+    node = tree.counts[NODES]
+    tree.counts[NODES] += 1
+    tree.level[node], tree.parent[node], tree.size[node] = level, parent, 0
+    return node
+
+
+@inline
+def _append(tree: Arrays, node: int, child: int) -> None:
+    tree.child[node, tree.size[node]] = child
+    tree.size[node] += 1
+    if tree.level[node] > 0:
+        tree.parent[child] = node
+
+
+@helper
+def _divide(tree: Arrays, node: int, leaning: np.ndarray) -> int:
+    """Order a node's children so that those before the returned slot are one half of a 2-means.
+
+    It starts from BIRCH's far pair of children. The node's centre and origin serve as the two means.
+    """
+    points, size = _children(tree, node)[1], np.int64(tree.size[node])
+    copy_row(tree.origin, node, tree.center, node)
+    for into, away_from in ((tree.center, tree.origin), (tree.origin, tree.center)):
+        farthest, most = tree.child[node, 0], -1.0
+        for slot in range(size):
+            distance = _distance(points, np.int64(tree.child[node, slot]), away_from, node, tree.scale)
+            if distance > most:
+                farthest, most = tree.child[node, slot], distance
+        copy_row(into, node, points, farthest)
+    fewest, cut = max(2, size // 8), 0
+    for step in range(2):
+        if step:
+            _average(tree, node, size - size, cut, tree.center)
+            _average(tree, node, cut, size, tree.origin)
+        cut = 0
+        for slot in range(size):
+            child = np.int64(tree.child[node, slot])
+            lean = _distance(points, child, tree.center, node, tree.scale)
+            lean -= _distance(points, child, tree.origin, node, tree.scale)
+            cut += lean < 0
+            while slot > 0 and leaning[slot - 1] > lean:
+                leaning[slot], tree.child[node, slot] = leaning[slot - 1], tree.child[node, slot - 1]
+                slot -= 1
+            leaning[slot], tree.child[node, slot] = lean, child
+        cut = min(max(cut, fewest), size - fewest)
+    return cut
+
+
+@helper
+def attach(tree: Arrays, node: int, child: int, scratch: Scratch) -> None:
+    """Give a node a child, splitting it and its ancestors as they overflow. Needs a spare node for each level."""
+    staged = scratch.staged
+    _append(tree, node, child)
+    while tree.size[node] == tree.child.shape[1]:
+        cut = _divide(tree, node, scratch.numbers)
+        sibling = _new_node(tree, tree.level[node], tree.parent[node])
+        for slot in range(cut, tree.size[node]):
+            _append(tree, sibling, tree.child[node, slot])
+        tree.size[node] = cut
+        lay_out(tree, node, staged)
+        lay_out(tree, sibling, staged)
+        if tree.parent[node] < 0:
+            tree.counts[ROOT] = _new_node(tree, tree.level[node] + 1, -1)
+            _append(tree, tree.counts[ROOT], node)
+            lay_out(tree, tree.counts[ROOT], staged)
+        else:
+            refresh_slot(tree, np.int64(tree.parent[node]), slot_in_parent(tree, node), staged)
+        node = np.int64(tree.parent[node])
+        _append(tree, node, sibling)
+    slot = np.int64(tree.size[node] - 1)
+    if slot % LANES == 0:
+        lay_out(tree, node, staged)
+    else:
+        refresh_slot(tree, node, slot, staged)
+
+
+@inline
+def has_spare_nodes(tree: Arrays) -> bool:
+    return tree.counts[NODES] + tree.level[tree.counts[ROOT]] + 2 <= len(tree.level)

@@ -1,0 +1,185 @@
+"""The steps of a rebuild: merge the closest entries, close the gaps, and move each entry to the leaf it routes to.
+
+BIRCH raises the threshold and inserts every entry again. Merging the cheapest pairs instead frees a known number of
+entries in one pass, and loses the least.
+"""
+
+import numpy as np
+
+from birchstream import simd
+from birchstream.jit import inline, kernel
+from birchstream.simd import LANES, WIDE_LANES
+from birchstream.tree.absorb import Rule
+from birchstream.tree.arrays import DEAD, DEBT, ENTRIES, ERROR, NODES, ROOT, WEIGHT, Arrays, Scratch
+from birchstream.tree.features import add_feature, combine
+from birchstream.tree.nodes import (
+    attach,
+    copy_row,
+    first_panel,
+    has_spare_nodes,
+    lay_out,
+    nearest_leaf,
+    slot_in_parent,
+)
+from birchstream.tree.panels import NO_KEY, SLOTS, TILE, closer, squared_distance, stage, tile_distances
+
+
+@inline
+def _rise(tree: Arrays, one: int, other: int) -> float:
+    """The squared error that merging two entries adds: Ward's cost."""
+    weight, other_weight = tree.book[one, WEIGHT], tree.book[other, WEIGHT]
+    return (
+        squared_distance(tree.mean, one, tree.mean, other, tree.scale)
+        * weight
+        * (other_weight / (weight + other_weight))
+    )
+
+
+@inline
+def _cost(tree: Arrays, one: int, other: int, rule: Rule) -> float:
+    """Ward's cost, or under a fixed threshold the `error_per_weight` that the merged entry would need."""
+    rise = _rise(tree, one, other)
+    if not rule.fixed:
+        return rise
+    error = tree.book[one, ERROR] + tree.book[other, ERROR] + rise
+    return error / max(tree.book[one, WEIGHT] + tree.book[other, WEIGHT] - rule.unpaired, 1e-9)
+
+
+@kernel
+def find_partners(tree: Arrays, rule: Rule, scratch: Scratch, partners: np.ndarray, costs: np.ndarray) -> None:
+    """For each entry, the one in its leaf that is cheapest to merge with. The only entry of a leaf costs infinity."""
+    lanes, stride = scratch.lanes, scratch.lanes.shape[1]
+    for node in range(tree.counts[NODES]):
+        size = np.int64(tree.size[node]) if tree.level[node] == 0 else 0
+        heaviest = 0.0
+        for slot in range(size):
+            heaviest = max(heaviest, tree.book[tree.child[node, slot], WEIGHT])
+        for slot in range(size + LANES):
+            lanes[TILE, slot] = max(tree.book[tree.child[node, slot], WEIGHT] / heaviest, 1e-20) if slot < size else 1.0
+        for start in range(0, size, TILE):
+            for slot in range(start, min(start + TILE, size)):
+                stage(scratch.staged, slot - start, tree.mean, tree.child[node, slot], tree.origin, tree.factor, node)
+            for at in range(0, size, LANES):
+                distances = tile_distances(tree.panels, first_panel(tree, node) + at // LANES, scratch.staged, False)
+                for place in range(TILE):
+                    simd.store(lanes, place * stride + at, distances[place])
+            for slot in range(start, min(start + TILE, size)):
+                keys = simd.splat(np.int32(NO_KEY))
+                for at in range(0, size, LANES):
+                    slots, weights = simd.lane_numbers() + at, simd.load(lanes, TILE * stride + at)
+                    ward = simd.load(lanes, (slot - start) * stride + at) * (weights / (weights + lanes[TILE, slot]))
+                    keys = simd.where(slots == slot, keys, closer(keys, ward, slots))
+                entry, best = tree.child[node, slot], simd.least(keys) & (SLOTS - 1)
+                partners[entry] = tree.child[node, best] if best < size else entry
+                costs[entry] = _cost(tree, entry, partners[entry], rule) if best < size else np.inf
+
+
+@inline
+def _merge(tree: Arrays, into: int, entry: int, nulls: bool) -> None:
+    book, stride = tree.book, tree.mean.shape[1]
+    book[into, ERROR] += book[entry, ERROR] + _rise(tree, into, entry)
+    book[into, DEBT] = max(book[into, DEBT], book[entry, DEBT])
+    if nulls:
+        features = (book[:, WEIGHT], tree.mean, tree.ssd, tree.present)
+        add_feature(features, into, features, entry)
+        return
+    held = book[into, WEIGHT]
+    book[into, WEIGHT] += book[entry, WEIGHT]
+    for column in range(0, stride, WIDE_LANES):
+        to, at = into * stride + column, entry * stride + column
+        ssd = simd.load(tree.ssd, to) + simd.load(tree.ssd, at)
+        share = book[entry, WEIGHT] / book[into, WEIGHT]
+        mean, ssd = combine(simd.load(tree.mean, to), ssd, simd.load(tree.mean, at), held, share)
+        simd.store(tree.mean, to, mean)
+        simd.store(tree.ssd, to, ssd)
+
+
+@inline
+def _survivor(fates: np.ndarray, entry: int) -> int:
+    while fates[entry] != entry:
+        entry = fates[entry]
+    return entry
+
+
+@kernel
+def merge_partners(
+    tree: Arrays,
+    order: np.ndarray,
+    partners: np.ndarray,
+    rule: Rule,
+    nulls: bool,
+    dearest: float,
+    most: int,
+    fates: np.ndarray,
+) -> int:
+    """Merge the entries in `order` with their partners, `most` times or fewer, where it still costs at most `dearest`.
+
+    `fates` starts as the identity and ends as the entry that each is now part of. Returns the number of merges.
+    """
+    merges = 0
+    for entry in order:
+        one, other = _survivor(fates, np.int64(entry)), _survivor(fates, np.int64(partners[entry]))
+        if merges < most and one != other and _cost(tree, one, other, rule) <= dearest:
+            if tree.book[one, WEIGHT] < tree.book[other, WEIGHT]:
+                one, other = other, one
+            _merge(tree, one, other, nulls)
+            fates[other] = one
+            merges += 1
+    for entry in range(len(fates)):
+        fates[entry] = _survivor(fates, entry)
+    return merges
+
+
+@kernel
+def move_entries(tree: Arrays, sources: np.ndarray, targets: np.ndarray, nulls: bool) -> None:
+    for move in range(len(sources)):
+        for table in (tree.book, tree.mean, tree.ssd):
+            copy_row(table, targets[move], table, sources[move])
+        if nulls:
+            copy_row(tree.present, targets[move], tree.present, sources[move])
+
+
+@kernel
+def regroup(tree: Arrays, homes: np.ndarray, scratch: Scratch, left_over: np.ndarray) -> int:
+    """Fill the leaves anew from each entry's home, drop empty nodes, and lay out the rest from the bottom up.
+
+    Entries whose leaf is full go to `left_over`; returns their number.
+    """
+    for node in range(tree.counts[NODES]):
+        if tree.level[node] == 0:
+            tree.size[node] = 0
+    count = 0
+    for entry in range(tree.counts[ENTRIES]):
+        leaf = homes[entry]
+        if tree.size[leaf] < tree.child.shape[1] - 1:
+            tree.child[leaf, tree.size[leaf]] = entry
+            tree.size[leaf] += 1
+        else:
+            left_over[count] = entry
+            count += 1
+    for level in range(tree.level[tree.counts[ROOT]] + 1):
+        for node in range(tree.counts[NODES]):
+            if tree.level[node] == level and tree.size[node]:
+                lay_out(tree, node, scratch.staged)
+            elif tree.level[node] == level:
+                parent = tree.parent[node]
+                tree.size[parent] -= 1
+                tree.child[parent, slot_in_parent(tree, node)] = tree.child[parent, tree.size[parent]]
+                tree.level[node] = DEAD
+    root = tree.counts[ROOT]
+    while tree.level[root] > 0 and tree.size[root] == 1:
+        tree.level[root] = DEAD
+        tree.counts[ROOT] = root = np.int64(tree.child[root, 0])
+        tree.parent[root] = -1
+    return count
+
+
+@kernel
+def attach_entries(tree: Arrays, entries: np.ndarray, scratch: Scratch) -> int:
+    """Put entries that are in no leaf into their nearest. Returns how many it took before nodes ran out."""
+    for done in range(len(entries)):
+        if not has_spare_nodes(tree):
+            return done
+        entry = np.int64(entries[done])
+        attach(tree, nearest_leaf(tree, tree.mean, entry, scratch.staged), entry, scratch)
+    return len(entries)

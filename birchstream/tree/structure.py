@@ -1,0 +1,174 @@
+"""A height-balanced tree over a table of entries: its growth, its rebuilds and its saved form."""
+
+from typing import Any
+
+import numpy as np
+
+from birchstream.jit import readonly
+from birchstream.tree import rebuild
+from birchstream.tree.absorb import Rule
+from birchstream.tree.arrays import (
+    DEBT,
+    ENTRIES,
+    ERROR,
+    NODES,
+    ROOT,
+    WEIGHT,
+    Scratch,
+    allocate,
+    in_use,
+    refill,
+    scratch,
+)
+from birchstream.tree.features import Features
+from birchstream.tree.panels import SLOTS
+from birchstream.tree.routing import descend
+
+_PROTECTED = 4
+"""Two entries that each weigh this many times the average are merged last, so noise cannot collapse dense regions."""
+
+
+class Structure:
+    """Owns the arrays. A method that renumbers the entries returns each old entry's new number."""
+
+    def __init__(self, width: int, branching: int) -> None:
+        self.width = width
+        self.branching = min(max(branching, 3), SLOTS)
+        self.nulls = False
+        self.arrays = allocate(width, self.branching, 64, 4)
+        self._scratch: list[Scratch] = []
+
+    def __len__(self) -> int:
+        return int(self.arrays.counts[ENTRIES])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return in_use(self.arrays, self.nulls)
+
+    def __setstate__(self, used: dict[str, Any]) -> None:
+        self.arrays = refill(used, len(used["book"]) + 64, len(used["level"]) + 4)
+        self.width, self.branching = used["panels"].shape[1], used["child"].shape[1] - 1
+        self.nulls = "present" in used
+        self._scratch = []
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.arrays.book[: len(self), WEIGHT]
+
+    @property
+    def errors(self) -> np.ndarray:
+        return self.arrays.book[: len(self), ERROR]
+
+    def features(self) -> Features:
+        """A copy of the entries."""
+        tree, cells = self.arrays, np.s_[: len(self), : self.width]
+        parts = self.weights.copy(), tree.mean[cells].copy(), tree.ssd[cells].copy()
+        return Features(*parts, tree.present[cells].copy()) if self.nulls else Features.complete(*parts)
+
+    def scratch(self, rows: int = 0, thread: int = 0) -> Scratch:
+        while len(self._scratch) <= thread:
+            self._scratch.append(scratch(self.arrays, rows))
+        if len(self._scratch[thread].order) < rows:
+            self._scratch[thread] = scratch(self.arrays, rows)
+        return self._scratch[thread]
+
+    def expect_nulls(self) -> None:
+        """Start to keep a weight for each column."""
+        if not self.nulls:
+            self.nulls = True
+            self.arrays.present[: len(self)] = self.weights[:, None]
+
+    def make_room(self, entries: int) -> None:
+        """Make sure of room for `entries` in all, and for a split at every level."""
+        tree = self.arrays
+        nodes = int(tree.counts[NODES] + tree.level[tree.counts[ROOT]] + 2)
+        if entries > len(tree.book) or nodes > len(tree.level):
+            entries = max(entries, len(tree.book))
+            nodes = max(2 * nodes if nodes > len(tree.level) else len(tree.level), 2 * entries // self.branching)
+            self.arrays = refill(in_use(tree, self.nulls), entries, nodes)
+            self._scratch = []
+
+    def load(self, features: Features, scale: np.ndarray) -> None:
+        """Replace the entries, and the metric."""
+        if (features.present != features.weight[:, None]).any():
+            self.nulls = True
+        count, cells = len(features), np.s_[: len(features), : self.width]
+        self.make_room(count)
+        tree = self.arrays
+        tree.counts[ENTRIES] = count
+        tree.scale[: self.width] = scale
+        tree.book[:count] = 0
+        tree.book[:count, WEIGHT], tree.book[:count, ERROR] = features.weight, features.scaled(scale).error
+        tree.mean[cells], tree.ssd[cells] = features.mean, features.ssd
+        if self.nulls:
+            tree.present[:count] = features.weight[:, None]
+            tree.present[cells] = features.present
+        self._regrow()
+        self._rehome()
+
+    def reweigh(self, factor: float) -> None:
+        tree, count = self.arrays, len(self)
+        debts = tree.book[:count, DEBT].copy()
+        for table in (tree.book, tree.ssd, tree.present):
+            table[:count] *= factor
+        tree.book[:count, DEBT] = debts
+        tree.node_book[:] *= factor
+
+    def keep(self, kept: np.ndarray) -> np.ndarray:
+        """Drop the entries outside the mask `kept`."""
+        numbers = np.arange(len(kept), dtype=np.int32)
+        count = int(kept.sum())
+        sources, targets = count + np.flatnonzero(kept[count:]), np.flatnonzero(~kept[:count])
+        rebuild.move_entries(self.arrays, sources, targets, self.nulls)
+        numbers[sources] = targets
+        self.arrays.counts[ENTRIES] = count
+        if count == 0 or self.arrays.counts[NODES] > 8 + 5 * count // self.branching:
+            self._regrow()
+        self._rehome()
+        return numbers
+
+    def merge_cheapest(self, rule: Rule, most: int, dearest: float | None = None) -> tuple[np.ndarray, float]:
+        """One round of at most `most` merges of neighbours; also returns the highest cost that it allowed.
+
+        Without a given `dearest` cost, at least one merge is made.
+        """
+        count = len(self)
+        partners, costs, fates = np.empty(count, np.int32), np.empty(count), np.arange(count, dtype=np.int32)
+        rebuild.find_partners(self.arrays, rule, self.scratch(), partners, costs)
+        if dearest is None:
+            if np.isinf(costs).all():
+                self._regrow()
+                rebuild.find_partners(self.arrays, rule, self.scratch(), partners, costs)
+            weights = self.weights
+            protected = np.minimum(weights, weights[partners]) > _PROTECTED * weights.mean()
+            if not rule.fixed and np.isfinite(costs[~protected]).any():
+                costs[protected] = np.inf
+            # Many pairs are listed from both ends, so more are tried than are wanted.
+            finite = costs[np.isfinite(costs)]
+            rank = min(most * 7 // 4, len(finite) - 1)
+            dearest = float(np.partition(finite, rank)[rank])
+        order = np.flatnonzero(costs <= dearest)
+        order = order[np.argsort(costs[order], kind="stable")]
+        if not rebuild.merge_partners(
+            self.arrays, order, partners, rule, self.nulls, dearest * (1 + 1e-12), most, fates
+        ):
+            return fates, dearest
+        return self.keep(fates == np.arange(count))[fates], dearest
+
+    def _regrow(self) -> None:
+        """Make new nodes for the entries."""
+        tree = self.arrays
+        tree.counts[NODES], tree.counts[ROOT] = 1, 0
+        tree.level[0], tree.parent[0], tree.size[0] = 0, -1, 0
+        self._attach(np.arange(len(self), dtype=np.int32))
+
+    def _rehome(self) -> None:
+        """One step of Lloyd's algorithm on the leaves, so that rows go where their nearest entries are."""
+        if count := len(self):
+            homes, left_over = np.empty((2, count), np.int32)
+            descend(self.arrays, readonly(self.arrays.mean[:count]), False, self.scratch(count), homes)
+            self._attach(left_over[: rebuild.regroup(self.arrays, homes, self.scratch(), left_over)])
+
+    def _attach(self, entries: np.ndarray) -> None:
+        while len(entries):
+            self.make_room(len(self))
+            entries = entries[rebuild.attach_entries(self.arrays, entries, self.scratch()) :]

@@ -1,0 +1,242 @@
+"""The CF-tree as its users see it: rows in, leaf features out.
+
+Blocks end at row counts of the stream, never at the end of a batch, so the entries depend on the rows and their
+order alone. Reading finishes the open block on a copy.
+"""
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+
+from birchstream.jit import readonly
+from birchstream.threads import shares, together
+from birchstream.tree.absorb import REFUSED, Rule, absorb_routed, defer, insert, refresh_stale
+from birchstream.tree.features import Features
+from birchstream.tree.routing import descend
+from birchstream.tree.structure import Structure
+from birchstream.tree.trail import Trail
+
+DEFAULT_LEAVES = 2000
+DEFAULT_BRANCHING = 64
+
+_FIRST_BLOCK = 1024
+_LONGEST_BLOCK = 16384
+_BLOCK_CELLS = 2**21
+_KEPT = 0.8
+"""The share of the budget that a rebuild leaves in use."""
+_OPENING_COST = 4.0
+"""An entry opens a neighbour each time it has gathered this many times the average entry's error..."""
+_OPENING_WEIGHT = 12.0
+"""...or weight. So a steady stream needs about one rebuild each time that it doubles."""
+_REACH = 32.0
+"""A row opens an entry at once if its squared distance is this many times the mean."""
+
+_ONES = readonly(np.ones(_LONGEST_BLOCK))
+_SAVED = ("rows", "max_leaves", "threshold", "on_diameter", "rebuilds", "_block_end", "_merge_cost", "_merge_reach")
+
+
+class Tree:
+    """A CF-tree over rows of `width` columns.
+
+    `threshold=None` adapts to `max_leaves`. A number bounds each entry's radius, or diameter, and is raised only if
+    `max_leaves` is reached. Rows must be finite, or NaN for a null, and weights positive.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        max_leaves: int | None = DEFAULT_LEAVES,
+        threshold: float | None = None,
+        on_diameter: bool = False,
+        branching: int = DEFAULT_BRANCHING,
+    ) -> None:
+        self.width, self.max_leaves, self.threshold, self.on_diameter = width, max_leaves, threshold, on_diameter
+        self.structure = Structure(width, branching)
+        self.rows = self.rebuilds = 0
+        self._block_end = _FIRST_BLOCK
+        self._merge_cost = self._merge_reach = 0.0
+        self._waiting, self._waiting_weights, self._waiting_count = np.empty((0, width)), np.empty(0), 0
+        self._set_rule()
+
+    @property
+    def scale(self) -> np.ndarray:
+        return self.structure.arrays.scale[: self.width]
+
+    def add(
+        self,
+        rows: np.ndarray,
+        weights: np.ndarray | None = None,
+        *,
+        nulls: bool = False,
+        threads: int = 1,
+        trail: Trail | None = None,
+    ) -> None:
+        """Absorb rows. `nulls` must be true if one may hold NaN. `trail` learns which entry each row is in."""
+        if nulls:
+            self.structure.expect_nulls()
+        start = 0
+        while start < len(rows):
+            stop = min(len(rows), start + self._block_end - self.rows)
+            their_weights = _ONES[: stop - start] if weights is None else readonly(weights[start:stop])
+            entries = self._absorb(readonly(rows[start:stop]), their_weights, threads)
+            self.rows += stop - start
+            if trail is not None:
+                trail.add(entries)
+            if self.rows == self._block_end:
+                self._end_block(trail)
+            start = stop
+
+    def finished(self, trail: Trail | None = None) -> "Tree":
+        """The tree with no row waiting: a copy, if any is."""
+        if not self._waiting_count:
+            return self
+        tree = copy.copy(self)
+        tree._end_block(trail)
+        return tree
+
+    def leaves(self) -> Features:
+        """The leaf entries, of every row so far."""
+        return self.finished().structure.features()
+
+    def settle(self) -> Features:
+        """End the block here and return the leaf entries. Unlike `leaves`, this changes what later rows do."""
+        self._end_block()
+        return self.structure.features()
+
+    def load(self, features: Features, scale: np.ndarray) -> None:
+        """Hold these entries in place of all others, under a new metric, merging them as the threshold or budget asks."""
+        before = self.structure.errors.sum()
+        self._waiting_count = 0
+        self.structure.load(features, scale)
+        if before > 0:
+            change = self.structure.errors.sum() / before
+            self._merge_cost, self._merge_reach = self._merge_cost * change, self._merge_reach * change
+        if self.max_leaves is not None and len(self.structure) > self.max_leaves:
+            self._rebuild(self.max_leaves)
+        self._set_rule()
+
+    def merge(self, other: "Tree") -> None:
+        """Add another tree's rows."""
+        if self.threshold is not None and other.threshold is not None:
+            self.threshold = max(self.threshold, other.threshold)
+        self.rows += other.rows
+        self.load(Features.concatenate([self.leaves(), other.leaves()]), self.scale.copy())
+        count = len(self.structure) + 1
+        while len(self.structure) < count:
+            count = len(self.structure)
+            self.structure.merge_cheapest(self._rule, count, self._rule.error_per_weight)
+        self._end_block()
+
+    def fade(self, factor: float, faintest: float) -> float:
+        """Multiply every weight by `factor`, drop the entries left lighter than `faintest`, and return their weight."""
+        self._end_block()
+        self.structure.reweigh(factor)
+        self._merge_cost *= factor
+        faded = self.structure.weights <= faintest
+        weight = float(self.structure.weights[faded].sum())
+        if faded.any():
+            self.structure.keep(~faded)
+        self._merge_reach *= min(1.0, factor)
+        self._set_rule()
+        return weight
+
+    def state(self) -> dict[str, Any]:
+        """Everything that later rows depend on, as arrays and JSON values. The arrays are views."""
+        count = self._waiting_count
+        waiting = {"waiting": self._waiting[:count], "waiting_weights": self._waiting_weights[:count]}
+        numbers = {name.lstrip("_"): getattr(self, name) for name in _SAVED}
+        return self.structure.__getstate__() | waiting | numbers | {"rule": list(self._rule)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Tree":
+        tree = cls.__new__(cls)
+        state = dict(state)
+        for name in _SAVED:
+            setattr(tree, name, state.pop(name.lstrip("_")))
+        tree._rule = Rule(*state.pop("rule"))
+        tree._waiting, tree._waiting_weights = np.array(state.pop("waiting")), np.array(state.pop("waiting_weights"))
+        tree._waiting_count, tree.width = tree._waiting.shape
+        tree.structure = Structure.__new__(Structure)
+        tree.structure.__setstate__(state)
+        return tree
+
+    def __reduce__(self) -> tuple:
+        return Tree.from_state, (self.state(),)
+
+    def _absorb(self, rows: np.ndarray, weights: np.ndarray, threads: int) -> np.ndarray:
+        """Absorb rows of one block, and keep those that no entry accepts for its end."""
+        structure, count = self.structure, len(rows)
+        tree, nulls, rule = structure.arrays, structure.nulls, self._rule
+        entries = np.empty(count, np.int32)
+        if not len(structure):
+            entries[:] = REFUSED
+        else:
+            homes = np.empty(count, np.int32)
+            parts = [(part, structure.scratch(count, i)) for i, part in enumerate(shares(count, self.width, threads))]
+            together([functools.partial(descend, tree, rows[a:b], nulls, own, homes[a:b]) for (a, b), own in parts])
+            absorb = functools.partial(absorb_routed, tree, rows, weights, homes, rule, nulls)
+            together([functools.partial(absorb, part, own, entries) for part, own in parts])
+        if self._waiting_count + count > len(self._waiting):
+            room, used = min(2 * (self._waiting_count + count), _LONGEST_BLOCK), self._waiting_count
+            waiting, their_weights = np.empty((room, self.width)), np.empty(room)
+            waiting[:used], their_weights[:used] = self._waiting[:used], self._waiting_weights[:used]
+            self._waiting, self._waiting_weights = waiting, their_weights
+        self._waiting_count = defer(rows, weights, entries, self._waiting, self._waiting_weights, self._waiting_count)
+        return entries
+
+    def _end_block(self, trail: Trail | None = None) -> None:
+        structure, count = self.structure, self._waiting_count
+        rows, weights = readonly(self._waiting[:count]), readonly(self._waiting_weights[:count])
+        entries, numbers, done = np.empty(count, np.int32), None, 0
+        limit = np.iinfo(np.int32).max if self.max_leaves is None else self.max_leaves + 1
+        while done < count:
+            if len(structure) == len(structure.arrays.book):
+                structure.make_room(min(limit, max(2 * len(structure), len(structure) + 2 * count)))
+            structure.make_room(0)
+            most = min(limit, len(structure.arrays.book))
+            rest = rows[done:], weights[done:], self._rule, structure.nulls
+            done += insert(structure.arrays, *rest, most, structure.scratch(), entries[done:])
+            if len(structure) == limit:
+                moves = self._rebuild(max(1, int(_KEPT * (limit - 1))))
+                entries[:done] = moves[entries[:done]]
+                numbers = moves if numbers is None else moves[numbers]
+                self._set_rule()
+        if trail is not None:
+            trail.end_block(entries, numbers)
+        self._waiting_count = 0
+        self._set_rule(refresh_stale(structure.arrays, structure.scratch()))
+        longest = min(_LONGEST_BLOCK, max(256, _BLOCK_CELLS // self.width))
+        self._block_end = self.rows + min(longest, max(512, self.rows // 16))
+
+    def _rebuild(self, target: int) -> np.ndarray:
+        """Merge entries until about `target` are left, and return the new number of each."""
+        structure = self.structure
+        numbers = np.arange(len(structure), dtype=np.int32)
+        assert self.max_leaves is not None
+        while len(structure) > (target + self.max_leaves) // 2:
+            moves, cost = structure.merge_cheapest(self._rule, len(structure) - target)
+            numbers = moves[numbers]
+            self._merge_cost, self._merge_reach = cost, cost / structure.weights.mean()
+            if self.threshold is not None:
+                self.threshold = max(self.threshold, (cost * (1 + self.on_diameter)) ** 0.5)
+        self.rebuilds += 1
+        return numbers
+
+    def _set_rule(self, error: float | None = None) -> None:
+        if self.threshold is not None:
+            self._rule = Rule(True, self.threshold**2 / (1 + self.on_diameter), float(self.on_diameter))
+        elif not (self.rebuilds and len(self.structure)):
+            self._rule = Rule(False)
+        else:
+            assert self.max_leaves is not None
+            error = float(self.structure.errors.sum()) if error is None else error
+            weight = float(self.structure.weights.sum())
+            self._rule = Rule(
+                False,
+                reach=float(_REACH * max(error / weight, self._merge_reach)),
+                debt_per_error=float(1 / max(_OPENING_COST * max(error / self.max_leaves, self._merge_cost), 1e-300)),
+                debt_per_weight=self.max_leaves / (_OPENING_WEIGHT * weight),
+            )
