@@ -1,0 +1,46 @@
+"""Records as spans of one buffer, and the table of those that were refused."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from birchstream_connectors.limits import MAX_RECORD_BYTES, RAW_BYTES
+from birchstream_connectors.source import REJECTED
+
+TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
+
+
+def spans(data: bytes | memoryview | np.ndarray | pa.Buffer, bounds: np.ndarray) -> pa.LargeBinaryArray:
+    """View `data[bounds[i]:bounds[i + 1]]` as the values of an array."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(bounds, np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
+
+
+def unpack(values: pa.LargeBinaryArray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of `spans`: the bytes that the values cover, read-only, and their bounds from zero."""
+    _, offsets, buffer = values.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(values) + 1, values.offset * 8)
+    data = np.frombuffer(buffer or b"", np.uint8)[bounds[0] : bounds[-1]]
+    data.flags.writeable = False
+    return data, bounds - bounds[0]
+
+
+def not_utf8(values: pa.LargeBinaryArray) -> list[int]:
+    """The indices of the values that are not UTF-8."""
+    text = values.view(pa.large_string())
+    try:
+        text.validate(full=True)
+    except pa.ArrowInvalid:
+        suspects = pc.indices_nonzero(pc.invert(pc.string_is_ascii(text)))
+        pairs = zip(suspects.to_pylist(), values.take(suspects).to_pylist(), strict=True)
+        return [index for index, raw in pairs if raw.decode(errors="ignore").encode() != raw]
+    return []
+
+
+def rejections(stream: str, offsets: Iterable[int], reasons: Sequence[str], raws: pa.LargeBinaryArray) -> pa.Table:
+    texts = [
+        raw.decode(errors="backslashreplace").rstrip("\r\n") for raw in pc.binary_slice(raws, 0, RAW_BYTES).to_pylist()
+    ]
+    return pa.table([[f"{stream}:{offset}" for offset in offsets], reasons, texts], schema=REJECTED)
