@@ -77,8 +77,8 @@ def _first_lanes(context: Any, builder: Any, count: Any, given: Any, lanes: int)
     """The mask of the first `count` lanes, and their number."""
     count = context.cast(builder, count, given, types.intp)
     count = builder.select(builder.icmp_signed("<", count, count.type(lanes)), count, count.type(lanes))
-    limit = _broadcast(context, builder, count, types.intp, Vector(types.int32, lanes))
-    return builder.icmp_signed("<", ir.Constant(limit.type, list(range(lanes))), limit), count
+    ones = builder.trunc(builder.sub(builder.shl(count.type(1), count), count.type(1)), ir.IntType(lanes))
+    return builder.bitcast(ones, ir.VectorType(ir.IntType(1), lanes)), count
 
 
 def _lanewise(result: Callable[[Vector], Vector], emit: Callable[..., Any], *given: Any) -> Any:
@@ -213,7 +213,10 @@ def load_first(_: Any, array: Any, at: Any, count: Any) -> Any:
         mask, span = _first_lanes(context, builder, arguments[2], count, vector.lanes)
         zeros = ir.Constant(context.get_value_type(vector), None)
         address = builder.bitcast(_address(context, builder, signature, arguments, span), zeros.type.as_pointer())
-        return _call(builder, f"llvm.masked.load.{_suffix(vector)}.p0", zeros.type, address, _I32(1), mask, zeros)
+        loaded = _call(builder, f"llvm.masked.load.{_suffix(vector)}.p0", zeros.type, address, _I32(1), mask, zeros)
+        # Keeps LLVM from unrolling the loop over a row, which is short: unrolled, it is slower to compile and to run.
+        loaded.attributes.add("convergent")
+        return loaded
 
     return vector(array, at, count), generate
 

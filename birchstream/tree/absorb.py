@@ -35,13 +35,15 @@ class Rule(NamedTuple):
     unpaired: float = 0.0
     reach: float = 0.0
     """A squared distance."""
+    near: float = 0.0
+    """An entry in debt still accepts rows within this squared distance, while the row that it refused waits."""
     debt_per_error: float = 0.0
     debt_per_weight: float = 0.0
 
 
 @inline
 def _try_to_absorb(
-    tree: Arrays, entry: int, rows: np.ndarray, row: int, weight: float, rule: Rule, nulls: bool
+    tree: Arrays, entry: int, rows: np.ndarray, row: int, weight: float, rule: Rule, near: float, nulls: bool
 ) -> bool:
     book, at = tree.book, entry * 8
     held = simd.get(book, at + WEIGHT)
@@ -56,9 +58,10 @@ def _try_to_absorb(
         else:
             if distance > rule.reach:
                 return False
-            debt = simd.get(book, at + DEBT) + rise * rule.debt_per_error + weight * rule.debt_per_weight
+            owed = simd.get(book, at + DEBT)
+            debt = owed + rise * rule.debt_per_error + weight * rule.debt_per_weight
             simd.put(book, at + DEBT, debt)
-            if debt > 1.0:
+            if debt > 1.0 and (owed <= 1.0 or distance > near):
                 return False
     simd.put(book, at + WEIGHT, held + weight)
     simd.put(book, at + ERROR, error)
@@ -103,7 +106,8 @@ def absorb_routed(
             route_group(tree, node, rows, start, stop, nulls, scratch, entries)
             for at in range(start, stop):
                 row = simd.get(scratch.order, at)
-                if not _try_to_absorb(tree, simd.get(entries, row), rows, row, simd.get(weights, row), rule, nulls):
+                entry, weight = simd.get(entries, row), simd.get(weights, row)
+                if not _try_to_absorb(tree, entry, rows, row, weight, rule, rule.near, nulls):
                     simd.put(entries, row, REFUSED)
         start = stop
 
@@ -121,8 +125,9 @@ def defer(
     width = rows.shape[1]
     for row in range(len(rows)):
         if simd.get(entries, row) == REFUSED:
-            for column in range(width):
-                simd.put(waiting, count * width + column, simd.get(rows, row * width + column))
+            for column in range(0, width, WIDE_LANES):
+                values = simd.load_first(rows, row * width + column, width - column)
+                simd.store_first(waiting, count * width + column, values, width - column)
             their_weights[count] = weights[row]
             entries[row] = -1 - count
             count += 1
@@ -168,7 +173,7 @@ def insert(
         if tree.size[leaf]:
             slot = nearest_child(tree, leaf, rows, row, scratch.staged)
             entries[row] = entry = np.int64(tree.child[leaf, slot])
-            if _try_to_absorb(tree, entry, rows, row, weights[row], rule, nulls):
+            if _try_to_absorb(tree, entry, rows, row, weights[row], rule, 0.0, nulls):
                 if rule.fixed or tree.book[entry, WEIGHT] >= _STALE * tree.book[entry, LAID]:
                     refresh_slot(tree, leaf, slot, scratch.staged)
                 continue

@@ -11,7 +11,7 @@ from birchstream import simd
 from birchstream.jit import helper, inline
 from birchstream.simd import LANES, WIDE_LANES
 from birchstream.tree.arrays import LAID, NODES, ROOT, WEIGHT, Arrays, Scratch
-from birchstream.tree.panels import REACH, SLOTS, row_key, squared_distance, stage
+from birchstream.tree.panels import REACH, SLOTS, TILE, row_key, squared_distance, stage
 
 _OUT_OF_REACH = REACH * 2.0**12
 
@@ -50,20 +50,36 @@ def nearest_leaf(tree: Arrays, rows: np.ndarray, row: int, staged: np.ndarray) -
 
 
 @helper
-def _write_slot(tree: Arrays, node: int, slot: int, staged: np.ndarray) -> bool:
-    """Write one child's routing copy, and say whether it lies within the range that the node's factors allow."""
+def _write_slots(tree: Arrays, node: int, start: int, count: int, staged: np.ndarray) -> bool:
+    """Write the routing copies of up to a tile of children, and say whether the node's factors suit them."""
     book, points = _children(tree, node)
-    child, width = tree.child[node, slot], tree.panels.shape[1]
-    stage(staged, 0, points, child, tree.origin, tree.factor, node)
-    at = (first_panel(tree, node) + slot // LANES) * width * LANES + slot % LANES
+    width, stride, panels = tree.panels.shape[1], staged.shape[1], tree.panels
+    for place in range(count):
+        child = tree.child[node, start + place]
+        stage(staged, place, points, child, tree.origin, tree.factor, node)
+        if tree.level[node] == 0:
+            book[child, LAID] = book[child, WEIGHT]
+    at = (first_panel(tree, node) + start // LANES) * width * LANES + start % LANES
+    if count == TILE:
+        for column in range(width):
+            for place in range(TILE):
+                simd.put(panels, at + column * LANES + place, simd.get(staged, place * stride + column))
+        return True
     outside = False
-    for column in range(width):
-        value = simd.get(staged, column)
-        simd.put(tree.panels, at + column * LANES, value)
-        outside |= abs(value) > _OUT_OF_REACH
-    if tree.level[node] == 0:
-        book[child, LAID] = book[child, WEIGHT]
+    for place in range(count):
+        for column in range(width):
+            value = simd.get(staged, place * stride + column)
+            simd.put(panels, at + column * LANES + place, value)
+            outside |= abs(value) > _OUT_OF_REACH
     return not outside
+
+
+@inline
+def _clear_last_panel(tree: Arrays, node: int) -> None:
+    width = tree.panels.shape[1]
+    last = (first_panel(tree, node) + (tree.size[node] - 1) // LANES) * width
+    for column in range(width):
+        simd.store(tree.panels, (last + column) * LANES, simd.splat(np.float32(np.inf)))
 
 
 @helper
@@ -110,16 +126,14 @@ def lay_out(tree: Arrays, node: int, staged: np.ndarray) -> None:
     zoom = REACH / max(np.sqrt(most), 1e-170)
     for column in range(width):
         tree.factor[node, column] = min(tree.scale[column] * zoom, 1e300)
-    last = (first_panel(tree, node) + (size - 1) // LANES) * width
-    for column in range(width):
-        simd.store(tree.panels, (last + column) * LANES, simd.splat(np.float32(np.inf)))
-    for slot in range(size):
-        _write_slot(tree, node, slot, staged)
+    _clear_last_panel(tree, node)
+    for start in range(0, size, TILE):
+        _write_slots(tree, node, start, min(TILE, size - start), staged)
 
 
 @inline
 def refresh_slot(tree: Arrays, node: int, slot: int, staged: np.ndarray) -> None:
-    if not _write_slot(tree, node, slot, staged):
+    if not _write_slots(tree, node, slot, np.int64(1), staged):
         lay_out(tree, node, staged)
 
 
@@ -204,9 +218,11 @@ def attach(tree: Arrays, node: int, child: int, scratch: Scratch) -> None:
         _append(tree, node, sibling)
     slot = np.int64(tree.size[node] - 1)
     if slot % LANES == 0:
-        lay_out(tree, node, staged)
-    else:
+        _clear_last_panel(tree, node)
+    if slot:
         refresh_slot(tree, node, slot, staged)
+    else:
+        lay_out(tree, node, staged)
 
 
 @inline

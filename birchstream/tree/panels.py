@@ -63,12 +63,21 @@ def _add_square(total: simd.Vector, points: simd.Vector, value: float, nulls: bo
 
 
 @inline
-def tile_distances(panels: np.ndarray, panel: int, staged: np.ndarray, nulls: bool) -> tuple:
-    """The squared distances from each staged row to the 16 points of a panel."""
+def tile_distances(
+    panels: np.ndarray, panel: int, staged: np.ndarray, nulls: bool, upcoming: tuple | None = None
+) -> tuple:
+    """The squared distances from each staged row to the 16 points of a panel.
+
+    Memory is idle meanwhile, so it fetches `upcoming`: a table, an array of row numbers, and where a tile of them starts.
+    """
     width, stride = panels.shape[1], staged.shape[1]
     d0 = d1 = d2 = d3 = d4 = d5 = d6 = d7 = simd.splat(np.float32(0.0))
     for column in range(width):
         points = simd.load(panels, (panel * width + column) * LANES)
+        if upcoming is not None:
+            rows, order, start = upcoming
+            if start >= 0:
+                simd.prefetch(rows, simd.get(order, start + column % TILE) * width + column)
         d0 = _add_square(d0, points, simd.get(staged, column), nulls)
         d1 = _add_square(d1, points, simd.get(staged, column + stride), nulls)
         d2 = _add_square(d2, points, simd.get(staged, column + 2 * stride), nulls)
@@ -86,14 +95,21 @@ def closer(keys: simd.Vector, distances: simd.Vector, slots: simd.Vector) -> sim
 
 
 @inline
-def tile_keys(panels: np.ndarray, first: int, count: int, staged: np.ndarray, nulls: bool) -> simd.Vector:
+def tile_keys(
+    panels: np.ndarray, first: int, count: int, staged: np.ndarray, nulls: bool, upcoming: tuple | None = None
+) -> simd.Vector:
     """For each staged row, the key of the nearest of `count` points that start at panel `first`.
 
     Keys sort by distance, then by slot, and `key % SLOTS` is the slot.
     """
     k0 = k1 = k2 = k3 = k4 = k5 = k6 = k7 = simd.splat(np.int32(NO_KEY))
     for panel in range((count + LANES - 1) // LANES):
-        d0, d1, d2, d3, d4, d5, d6, d7 = tile_distances(panels, first + panel, staged, nulls)
+        if upcoming is None:
+            distances = tile_distances(panels, first + panel, staged, nulls)
+        else:
+            once = upcoming[0], upcoming[1], -1 if panel else upcoming[2]
+            distances = tile_distances(panels, first + panel, staged, nulls, once)
+        d0, d1, d2, d3, d4, d5, d6, d7 = distances
         slots = simd.lane_numbers() + panel * LANES
         k0, k1, k2, k3 = closer(k0, d0, slots), closer(k1, d1, slots), closer(k2, d2, slots), closer(k3, d3, slots)
         k4, k5, k6, k7 = closer(k4, d4, slots), closer(k5, d5, slots), closer(k6, d6, slots), closer(k7, d7, slots)

@@ -49,8 +49,11 @@ def route_group(
         for place in range(size):
             stage(staged, place, rows, simd.get(order, at + place), origin, factor, node)
         # Two calls, so that each is compiled for its own constant.
+        upcoming = rows, order, at + size if at + size + TILE <= len(rows) and rows.shape[1] >= 8 else -1
         keys = (
-            tile_keys(panels, first, count, staged, True) if nulls else tile_keys(panels, first, count, staged, False)
+            tile_keys(panels, first, count, staged, True, upcoming)
+            if nulls
+            else tile_keys(panels, first, count, staged, False, upcoming)
         )
         for place in range(size):
             slot = simd.lane(keys, place) & (SLOTS - 1)

@@ -23,16 +23,16 @@ DEFAULT_BRANCHING = 64
 
 _FIRST_BLOCK = 1024
 _LONGEST_BLOCK = 16384
-_BLOCK_CELLS = 2**21
-_KEPT = 0.8
+_BLOCK_CELLS = 2**20
+_KEPT = 0.7
 """The share of the budget that a rebuild leaves in use."""
-_OPENING_COST = 4.0
+_OPENING_COST = 8.0
 """An entry opens a neighbour each time it has gathered this many times the average entry's error..."""
-_OPENING_WEIGHT = 12.0
+_OPENING_WEIGHT = 24.0
 """...or weight. So a steady stream needs about one rebuild each time that it doubles."""
-_REACH = 32.0
+_REACH = 64.0
 """A row opens an entry at once if its squared distance is this many times the mean."""
-
+_NEAR = 8.0
 _ONES = readonly(np.ones(_LONGEST_BLOCK))
 _SAVED = ("rows", "max_leaves", "threshold", "on_diameter", "rebuilds", "_block_end", "_merge_cost", "_merge_reach")
 
@@ -209,7 +209,7 @@ class Tree:
         self._waiting_count = 0
         self._set_rule(refresh_stale(structure.arrays, structure.scratch()))
         longest = min(_LONGEST_BLOCK, max(256, _BLOCK_CELLS // self.width))
-        self._block_end = self.rows + min(longest, max(512, self.rows // 16))
+        self._block_end = self.rows + min(longest, max(512, self.rows // 8))
 
     def _rebuild(self, target: int) -> np.ndarray:
         """Merge entries until about `target` are left, and return the new number of each."""
@@ -234,9 +234,11 @@ class Tree:
             assert self.max_leaves is not None
             error = float(self.structure.errors.sum()) if error is None else error
             weight = float(self.structure.weights.sum())
+            usual = float(max(error / weight, self._merge_reach))
             self._rule = Rule(
                 False,
-                reach=float(_REACH * max(error / weight, self._merge_reach)),
+                reach=_REACH * usual,
+                near=_NEAR * usual,
                 debt_per_error=float(1 / max(_OPENING_COST * max(error / self.max_leaves, self._merge_cost), 1e-300)),
                 debt_per_weight=self.max_leaves / (_OPENING_WEIGHT * weight),
             )
