@@ -1,0 +1,112 @@
+"""Reading a column of any Arrow type as numbers, flags, vectors or category names.
+
+Numbers come back as float64, with NaN for a null and infinity for a cell that cannot be read, so that one check
+finds every bad row.
+"""
+
+import contextlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from birchstream.encoding.tables import TEXT, as_text, is_list, is_text, seconds
+
+LARGEST = 1e100
+"""Squares of larger values, summed, would overflow."""
+MAX_NAME_LENGTH = 200
+
+# "NA", "none" and "-" can be real categories, so only a column of numbers, flags or times reads them as null.
+_NO_NAME = ["", "null", "n/a", "nan", "\\n", "<na>", "#n/a"]
+_NO_VALUE = [*_NO_NAME, "na", "n.a.", "none", "nil", "nat", "-nan", "-", "--", "\u2013", "\u2014", "?", ".", "missing"]
+TRUE = ["true", "yes", "t", "y", "on"]
+FALSE = ["false", "no", "f", "n", "off"]
+
+_GAP = " '\u2019\u00a0\u202f"
+_SYMBOL = r"\s*[$€£¥₹%]\s*"
+
+
+def _number_pattern(mark: str, separators: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{separators}]\d{{2,3}})*[{separators}]\d{{3}}"
+    return rf"^[+-]?(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?$"
+
+
+# For each decimal mark, the thousands separators. While the mark is unknown (""), "1,234" could be either.
+_SEPARATORS = {"": _GAP, ".": _GAP + ",", ",": _GAP + "."}
+
+
+def mask(flags: pa.Array) -> np.ndarray:
+    """Arrow booleans for NumPy, null being false."""
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def among(text: pa.Array, words: list[str]) -> pa.Array:
+    return pc.is_in(pc.ascii_lower(text), pa.array(words, text.type))
+
+
+def trimmed(values: pa.Array, nulls: list[str] = _NO_VALUE) -> pa.Array:
+    """The values as text without padding, and null where they spell one."""
+    text = pc.utf8_trim_whitespace(as_text(values))
+    return pc.if_else(among(text, nulls), None, text)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def numbers(values: pa.Array, decimal: str = "", unit: str = "") -> np.ndarray:
+    """Read numbers, which as text have the `decimal` mark and may end in `unit`. Times count as seconds."""
+    kind = values.type
+    if pa.types.is_decimal(kind):
+        return _floats(as_text(values))  # Arrow's direct cast does not round to the nearest float.
+    if is_number(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
+        return _floats(values)
+    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
+        return seconds(values)
+    if is_text(kind) and decimal != "," and not unit:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return _floats(values)
+    text = trimmed(values)
+    text = pc.replace_substring(pc.replace_substring_regex(text, rf"{_SYMBOL}|\s*\Q{unit}\E$", ""), "\u2212", "-")
+    readable = pc.match_substring_regex(text, _number_pattern(decimal or ".", _SEPARATORS[decimal]))
+    digits = pc.replace_substring_regex(pc.if_else(readable, text, None), f"[{_SEPARATORS[decimal]}]", "")
+    return np.where(mask(pc.invert(readable)), np.inf, _floats(pc.replace_substring(digits, ",", ".")))
+
+
+def _floats(values: pa.Array) -> np.ndarray:
+    return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def flags(values: pa.Array) -> np.ndarray:
+    """Read true as one and false as zero."""
+    read = numbers(values)
+    read = np.where((read == 0) | (read == 1) | np.isnan(read), read, np.inf)
+    if is_text(values.type):
+        text = trimmed(values)
+        read[mask(among(text, TRUE))], read[mask(among(text, FALSE))] = 1, 0
+    return read
+
+
+def lists(values: pa.Array) -> pa.Array:
+    """The values as lists. Text such as "[1, 2]" is split."""
+    if is_list(values.type):
+        return values
+    inside = pc.utf8_trim(trimmed(values), "[](){} ")
+    return pc.split_pattern_regex(pc.if_else(pc.equal(inside, ""), None, inside), r"\s*[,;]\s*|\s+")
+
+
+def vectors(values: pa.Array, size: int) -> np.ndarray:
+    """Read lists of `size` numbers, a row each. An empty list is null."""
+    values = lists(values)
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    whole = lengths == size
+    rows = np.full((len(values), size), np.nan)
+    rows[whole] = numbers(values.filter(whole).flatten()).reshape(-1, size)
+    rows[~whole & (lengths > 0)] = np.inf
+    return rows
+
+
+def names(values: pa.Array) -> pa.Array:
+    """Read category names. A whole number has one name, whether it came as 7, 7.0 or "7.0"."""
+    text = pc.replace_substring_regex(trimmed(values, _NO_NAME), r"^(-?\d+)\.0$", r"\1")
+    return pc.utf8_slice_codeunits(text, 0, MAX_NAME_LENGTH).cast(TEXT)

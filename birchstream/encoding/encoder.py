@@ -1,0 +1,183 @@
+"""The encoder: Arrow batches in, rows of float64 out."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from birchstream.encoding import cells, rows, times
+from birchstream.encoding.columns import Column
+from birchstream.encoding.describe import describe
+from birchstream.encoding.options import ColumnOptions
+from birchstream.encoding.plan import Plan, Vocabularies
+from birchstream.encoding.roles import infer_columns
+from birchstream.encoding.scales import choose_scales
+from birchstream.encoding.tables import TEXT, as_text, flatten, plain, take
+from birchstream.tree.features import Features
+
+MAX_NEW_FIELDS = 1000
+_CACHED_PLANS = 8
+_BAD_TIME, _BAD_WEIGHT, _NO_DIRECTION = -3, -4, -5
+_NO_REASONS = pa.array([], pa.string())
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A batch as the tree takes it. `rows`, `times` and `weights` hold the accepted rows only."""
+
+    rows: np.ndarray
+    """Unscaled, with NaN for null."""
+    nulls: bool
+    times: np.ndarray | None
+    """Microseconds since 1970, in UTC."""
+    weights: np.ndarray | None
+    kept: np.ndarray | None
+    """The indices of the accepted rows, or None if all were."""
+    rejected: np.ndarray
+    reasons: pa.Array
+    commit: Callable[[], None]
+    """Makes the batch's new categories and new fields permanent. Call it before encoding the next batch."""
+
+
+class Encoder:
+    """The roles and slots of a stream's columns. Only vocabularies and `new_fields` change after warm-up."""
+
+    def __init__(self, inputs: list[Column], metric: str, scale: str, new_fields: list[str]) -> None:
+        self.inputs, self.metric, self.scale, self.new_fields = inputs, metric, scale, new_fields
+        self.columns = [column for column in inputs if column.size]
+        self.width = sum(column.size for column in inputs)
+        self._time = next((column for column in inputs if column.role == "time"), None)
+        self._weight = next((column for column in inputs if column.role == "weight"), None)
+        self._plans: list[tuple[Plan, list[str]]] = []
+
+    @classmethod
+    def infer(cls, sample: pa.Table, options: ColumnOptions) -> "Encoder":
+        """The encoder for a stream that starts with `sample`, of which the first `WARM_UP_ROWS` rows count."""
+        return cls(infer_columns(sample, options), options.metric, options.scale, [])
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Encoder":
+        inputs = [Column(**{**column, "vocabulary": list(column["vocabulary"])}) for column in state["columns"]]
+        return cls(inputs, state["metric"], state["scale"], list(state["new_fields"]))
+
+    def state(self) -> dict[str, Any]:
+        """Everything that `from_state` needs, as plain JSON values."""
+        columns = [{**vars(column), "vocabulary": list(column.vocabulary)} for column in self.inputs]
+        return {"columns": columns, "metric": self.metric, "scale": self.scale, "new_fields": list(self.new_fields)}
+
+    @property
+    def time_column(self) -> str | None:
+        return self._time.name if self._time else None
+
+    def report(self) -> list[dict[str, Any]]:
+        """Each column's name, role, reason and transform, the columns that are left out too."""
+        late = [Column(name, "ignored", "first seen after warm-up") for name in self.new_fields]
+        shown: dict[str, Column] = {}
+        for column in self.inputs + late:
+            if column.name not in shown or column.vocabulary:
+                shown[column.name] = column
+        return [
+            {"name": column.name, "role": column.role, "reason": column.reason, "transform": column.transform}
+            for column in shown.values()
+        ]
+
+    def scales(self, leaves: Features, previous: np.ndarray | None = None) -> np.ndarray:
+        """A multiplier for each slot, from unscaled leaf entries; `previous` itself if that is still good."""
+        if self.scale == "none" or self.metric != "euclidean":
+            return np.ones(self.width) if previous is None else previous
+        return choose_scales(self.columns, leaves, previous)
+
+    def describe(self, features: Features) -> tuple[pa.StructArray, pa.StructArray]:
+        """The centre and spread of each unscaled feature, in the user's columns and units."""
+        return describe(self.columns, features)
+
+    def encode(self, table: pa.Table, *, learn: bool = True, threads: int = 1) -> Encoded:
+        """Encode a batch. Without `learn`, times and weights are not read and `commit` does nothing."""
+        plan, unknown = self._plan(table.schema)
+        table = flatten(table) if plan.nested else table
+        grown: Vocabularies = {}
+        encoded, faults, nulls = rows.fill(plan.prepare(table, grown), plan.steps, self.width, threads)
+        if self.metric != "euclidean":
+            faults[~_normalise(encoded, self.metric) & (faults == rows.FINE)] = _NO_DIRECTION
+        moments = weights = kept = None
+        if learn and self._weight:
+            weights = self._weight.read(plan.values(table, self._weight.name))
+            faults[~((weights > 0) & (weights <= cells.LARGEST))] = _BAD_WEIGHT
+        if learn and self._time:
+            moments = times.times(plan.values(table, self._time.name), self._time.spelling)
+            faults[moments == times.NO_TIME] = _BAD_TIME
+        rejected, reasons = np.flatnonzero(faults != rows.FINE), _NO_REASONS
+        if len(rejected):
+            kept, reasons = np.flatnonzero(faults == rows.FINE), self._reasons(plan, table, rejected, faults[rejected])
+            if grown:  # A rejected row must not take a slot.
+                again = self.encode(take(table, kept), learn=learn, threads=threads)
+                return dataclasses.replace(again, kept=kept, rejected=rejected, reasons=reasons)
+            encoded, moments, weights = (_some(each, kept) for each in (encoded, moments, weights))
+            nulls = nulls and bool(np.isnan(encoded).any())
+        commit = (lambda: self._commit(grown, unknown)) if learn else lambda: None
+        return Encoded(encoded, nulls, moments, weights, kept, rejected, reasons, commit)
+
+    def _plan(self, schema: pa.Schema) -> tuple[Plan, list[str]]:
+        """The plan for a schema, and the schema's fields that warm-up did not see."""
+        for plan, unknown in self._plans:
+            if plan.schema.equals(schema):
+                return plan, unknown
+        plan = Plan(schema, self.columns)
+        known = {column.name for column in self.inputs}
+        parents = {name[:end] for name in known for end, letter in enumerate(name) if letter == "."}
+        unknown = [name for name in plan.places if name not in known and name not in parents]
+        self._plans = [(plan, unknown), *self._plans[: _CACHED_PLANS - 1]]
+        return plan, unknown
+
+    def _commit(self, grown: Vocabularies, unknown: list[str]) -> None:
+        for column in self.columns if grown else ():
+            if column.role == "category":
+                column.vocabulary = grown.get(column.name, column.vocabulary)
+        if unknown:
+            self.new_fields = list(dict.fromkeys(self.new_fields + unknown))[:MAX_NEW_FIELDS]
+
+    def _reasons(self, plan: Plan, table: pa.Table, rejected: np.ndarray, faults: np.ndarray) -> pa.Array:
+        reasons = np.empty(len(rejected), object)
+        reasons[faults == rows.EMPTY] = "every feature is null"
+        reasons[faults == _NO_DIRECTION] = f"the row has no direction, which the {self.metric} metric needs"
+        blamed = {**dict(enumerate(self.columns)), _BAD_TIME: self._time, _BAD_WEIGHT: self._weight}
+        for fault in np.unique(faults):
+            if column := blamed.get(fault):
+                values = plain(plan.values(table, column.name)).take(rejected[faults == fault])
+                reasons[faults == fault] = _complaints(column, values).to_numpy(zero_copy_only=False)
+        return pa.array(reasons, pa.string())
+
+
+def _some(array: Any, kept: np.ndarray) -> Any:
+    return None if array is None else array[kept]
+
+
+def _complaints(column: Column, values: pa.Array) -> pa.Array:
+    wanted = {
+        "numeric": "a finite number within 1e100" + (" with a decimal comma" if column.decimal == "," else ""),
+        "boolean": "true or false",
+        "vector": f"a list of {column.size} finite numbers",
+        "time": "a time",
+        "weight": "a positive weight",
+    }[column.role]
+    before, after = pa.scalar(f"column {column.name!r}: '", TEXT), pa.scalar(f"' is not {wanted}", TEXT)
+    shown = pc.utf8_slice_codeunits(as_text(values), 0, 80)
+    complaints = pc.binary_join_element_wise(before, shown, after, pa.scalar("", TEXT))
+    return complaints.fill_null(f"column {column.name!r}: the {column.role} is missing")
+
+
+def _normalise(encoded: np.ndarray, metric: str) -> np.ndarray:
+    """Give each row unit length over the cells that it has, centred first for correlation. False where none can."""
+    with np.errstate(all="ignore"):
+        present = ~np.isnan(encoded)
+        filled = np.where(present, encoded, 0.0)
+        filled /= np.abs(filled).max(axis=1, keepdims=True)
+        if metric == "correlation":
+            filled -= present * (filled.sum(axis=1) / present.sum(axis=1))[:, None]
+        lengths = np.sqrt(np.square(filled).sum(axis=1))
+        np.divide(filled, lengths[:, None], out=encoded, where=present)
+        return lengths > 0

@@ -1,0 +1,38 @@
+"""The options that say how a table's columns are read."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Role = Literal["numeric", "log", "boolean", "category", "vector"]
+
+
+class ColumnOptions(BaseModel):
+    """Which columns to use, and how. A struct's name stands for all of its fields."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    time: str | None = Field(
+        default=None, description="The column of event times. By default a column that clearly is one."
+    )
+    features: list[str] | None = Field(
+        default=None, description="The columns to cluster on. By default all but ids, free text and timestamps."
+    )
+    ignore: list[str] = Field(default=[], description="Columns to leave out of every cluster, answer and alert.")
+    weight: str | None = Field(default=None, description="A column of positive row weights.")
+    roles: dict[str, Role] = Field(
+        default={}, description="Roles to use instead of the inferred ones: numeric, log, boolean, category or vector."
+    )
+    scale: Literal["auto", "none"] = Field(
+        default="auto", description="auto scales columns and tames heavy tails; none takes values as they are."
+    )
+    metric: Literal["euclidean", "cosine", "correlation"] = Field(
+        default="euclidean", description="How rows are compared. Under cosine and correlation no column is scaled."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark of numbers that arrive as text. By default inferred."
+    )
+    time_format: str | None = Field(
+        default=None,
+        description="How event times are written: a pattern such as '%d/%m/%Y %H:%M', or s, ms, us or ns since 1970.",
+    )

@@ -1,0 +1,167 @@
+"""Whole tables: flattening structs, stacking batches of different shapes, and showing rows as text."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from birchstream.errors import DataError
+
+MAX_COLUMNS = 20_000
+MAX_DEPTH = 32
+MAX_RAW_LENGTH = 16_384
+
+TEXT = pa.large_string()
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def flat_names(schema: pa.Schema) -> list[str]:
+    """The names of a schema's columns, struct fields by dotted name. Refuses a schema past the limits."""
+    names: list[str] = []
+
+    def visit(fields: Iterable[pa.Field], prefix: str, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise DataError(f"Column {prefix[:80]!r} is nested more than {MAX_DEPTH} levels deep.")
+        for field in fields:
+            if pa.types.is_struct(field.type):
+                visit(field.type, f"{prefix}{field.name}.", depth + 1)
+            else:
+                names.append(prefix + field.name)
+            if len(names) > MAX_COLUMNS:
+                raise DataError(f"The input has more than {MAX_COLUMNS:,} columns, which is the limit.")
+
+    visit(schema, "", 0)
+    if len(set(names)) < len(names):
+        raise DataError(f"More than one column is named {Counter(names).most_common(1)[0][0]!r}. Rename one of them.")
+    return names
+
+
+def flatten(table: pa.Table) -> pa.Table:
+    """The table with the columns that `flat_names` lists."""
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
+
+
+def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The same values in one array of an ordinary type: no dictionary, view, run or extension."""
+    kind = values.type
+    if isinstance(values, pa.ChunkedArray):
+        chunks = [plain(chunk) for chunk in values.chunks or [pa.nulls(0, kind)]]
+        return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    if isinstance(kind, pa.BaseExtensionType):
+        return values.storage.cast(pa.bool_()) if kind.extension_name == "arrow.bool8" else plain(values.storage)
+    if pa.types.is_dictionary(kind):
+        return plain(values.dictionary).take(values.indices)
+    if pa.types.is_run_end_encoded(kind):
+        return plain(pc.run_end_decode(values))
+    if pa.types.is_string_view(kind):
+        return values.cast(TEXT)
+    if pa.types.is_binary_view(kind):
+        return values.cast(pa.large_binary())
+    if pa.types.is_float16(kind):
+        return values.cast(pa.float32())
+    if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
+        ends = np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy(), dtype=np.int64)
+        return pa.LargeListArray.from_arrays(np.append(0, ends), values.flatten(), mask=values.is_null())
+    return values
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Plain values as text that reads back to the same values."""
+    if pa.types.is_timestamp(values.type) and values.type.tz:
+        values = values.cast(pa.timestamp(values.type.unit, "UTC"))
+    elif pa.types.is_floating(values.type):
+        values = values.cast(pa.float64())
+    elif pa.types.is_duration(values.type):
+        values = pa.array(seconds(values), from_pandas=True)
+    try:
+        return values.cast(TEXT)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return pa.array([cell if cell is None else _json(cell) for cell in _python(values)], TEXT)
+
+
+def seconds(values: pa.Array) -> np.ndarray:
+    """Durations, times of day, dates or timestamps in seconds, NaN for null."""
+    if pa.types.is_date(values.type):
+        values = values.cast(pa.timestamp("ms"))
+    ticks = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64()).to_numpy(zero_copy_only=False)
+    return ticks / {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[values.type.unit]
+
+
+def stack(tables: Sequence[pa.Table]) -> pa.Table:
+    """The tables' rows as one flat table. A column whose types have nothing in common becomes text."""
+    pieces: dict[str, dict[int, pa.Array]] = {}
+    for number, table in enumerate(tables):
+        for name, values in zip(flat_names(table.schema), flatten(table).columns, strict=True):
+            pieces.setdefault(name, {})[number] = plain(values)
+    columns = {}
+    for name, found in pieces.items():
+        same = dict(zip(found, _of_one_type(list(found.values())), strict=True))
+        kind = next(iter(same.values())).type
+        columns[name] = pa.concat_arrays(
+            [same[number] if number in same else pa.nulls(len(table), kind) for number, table in enumerate(tables)]
+        )
+    if not columns:
+        return pa.table({"": pa.nulls(sum(map(len, tables)))}).select([])
+    return pa.table(columns)
+
+
+def _of_one_type(arrays: list[pa.Array]) -> list[pa.Array]:
+    kinds = list(dict.fromkeys(array.type for array in arrays if array.null_count < len(array))) or [arrays[0].type]
+    try:
+        kind = pa.unify_schemas([pa.schema([("", kind)]) for kind in kinds], promote_options="permissive").types[0]
+        return [array.cast(kind) if array.null_count < len(array) else pa.nulls(len(array), kind) for array in arrays]
+    except pa.ArrowException:
+        return [as_text(array) for array in arrays]
+
+
+def take(table: pa.Table, indices: np.ndarray) -> pa.Table:
+    """Some rows of a table, flat. Arrow's own `take` refuses view types."""
+    table = flatten(table)
+    return pa.table([plain(values).take(indices) for values in table.columns], names=table.column_names)
+
+
+def raw_rows(table: pa.Table, indices: np.ndarray, limit: int = 10_000) -> pa.Array:
+    """The rows at `indices` as JSON text, cut to `MAX_RAW_LENGTH` characters. Those after the first `limit` are null."""
+    shown = take(table, np.asarray(indices[:limit], np.int64))
+    columns = {name: _python(plain(values)) for name, values in zip(shown.column_names, shown.columns, strict=True)}
+    rows = [
+        _json({name: cells[row] for name, cells in columns.items()})[:MAX_RAW_LENGTH]
+        for row in range(min(limit, len(indices)))
+    ]
+    return pa.concat_arrays([pa.array(rows, pa.string()), pa.nulls(len(indices) - len(rows), pa.string())])
+
+
+def _python(values: pa.Array) -> list[Any]:
+    # Python's datetime holds neither nanoseconds nor years past 9999.
+    return (as_text(values) if pa.types.is_temporal(values.type) and not _is_interval(values) else values).to_pylist()
+
+
+def _is_interval(values: pa.Array) -> bool:
+    return pa.types.is_interval(values.type)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(_finite(value), ensure_ascii=False, default=str)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity and no NaN, so they are written as text."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
