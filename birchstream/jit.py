@@ -4,14 +4,17 @@ Numba's own cache goes stale when a callee in another file changes, so each modu
 named after a hash of its source and of every birchstream module that it imports.
 """
 
+import contextlib
 import functools
 import hashlib
+import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding
 import numba
 import numpy as np
 import platformdirs
@@ -20,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ROOT = Path(__file__).parent
 _IMPORT = re.compile(r"^from birchstream([\w.]*) import ([\w, ]*)", re.MULTILINE)
+_under_way: list[None] = []
 
 
 def kernel(function: Function) -> Function:
@@ -58,7 +62,29 @@ def _compile(function: Callable[..., Any], **options: bool) -> Any:
     # Numba would compile the function again for each constant that a caller passes.
     resolve = compiled.get_call_template
     compiled.get_call_template = lambda given, named: resolve(tuple(map(numba.types.unliteral, given)), named)
+    compiled._compiler.compile = _compiling()(compiled._compiler.compile)
     return compiled
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """Surrounds the compilation of each function that is not in the cache. Numba's compiler lock is held."""
+    if not _under_way:
+        _announce()
+        # Loops over a row are short. Unrolled, they take longer both to compile and to run.
+        llvmlite.binding.set_option("", "-unroll-max-count=1")
+    _under_way.append(None)
+    try:
+        yield
+    finally:
+        _under_way.pop()
+        if not _under_way:
+            llvmlite.binding.set_option("", f"-unroll-max-count={2**32 - 1}")
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("birchstream").info("Compiling kernels for this processor. Later runs reuse them.")
 
 
 def _cached(function: Function, **options: bool) -> Function:

@@ -213,10 +213,7 @@ def load_first(_: Any, array: Any, at: Any, count: Any) -> Any:
         mask, span = _first_lanes(context, builder, arguments[2], count, vector.lanes)
         zeros = ir.Constant(context.get_value_type(vector), None)
         address = builder.bitcast(_address(context, builder, signature, arguments, span), zeros.type.as_pointer())
-        loaded = _call(builder, f"llvm.masked.load.{_suffix(vector)}.p0", zeros.type, address, _I32(1), mask, zeros)
-        # Keeps LLVM from unrolling the loop over a row, which is short: unrolled, it is slower to compile and to run.
-        loaded.attributes.add("convergent")
-        return loaded
+        return _call(builder, f"llvm.masked.load.{_suffix(vector)}.p0", zeros.type, address, _I32(1), mask, zeros)
 
     return vector(array, at, count), generate
 
