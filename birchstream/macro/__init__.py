@@ -1,0 +1,20 @@
+"""Macro-clustering: from weighted leaf entries to clusters. `methods.py` has the table of methods."""
+
+from birchstream.macro.cells import condense
+from birchstream.macro.methods import METHODS, METRICS, Partition, check_options, cluster, dendrogram
+from birchstream.macro.noise import find_noise, reach
+from birchstream.macro.validity import stability, validity
+
+__all__ = [
+    "METHODS",
+    "METRICS",
+    "Partition",
+    "check_options",
+    "cluster",
+    "condense",
+    "dendrogram",
+    "find_noise",
+    "reach",
+    "stability",
+    "validity",
+]

@@ -1,0 +1,107 @@
+"""Squared distances from one point to many, in float64, and the search for the least of them.
+
+Points lie in panels of 16, column by column. An unused lane is infinite, and so is every distance to it.
+"""
+
+import numpy as np
+
+from birchstream import simd
+from birchstream.jit import helper, inline, kernel, readonly
+from birchstream.simd import WIDE_LANES
+from birchstream.tree.panels import aligned
+
+PANEL = 2 * WIDE_LANES
+
+
+def lanes(count: int) -> int:
+    """The lanes of the panels that hold `count` points."""
+    return -(-count // PANEL) * PANEL
+
+
+def per_lane(values: np.ndarray, fill: float = 0.0) -> np.ndarray:
+    """A copy of `values` with `fill` in the unused lanes."""
+    filled = np.full(lanes(len(values)), fill)
+    filled[: len(values)] = values
+    return filled
+
+
+def panels_of(points: np.ndarray) -> np.ndarray:
+    panels = aligned((lanes(len(points)) // PANEL, points.shape[1], PANEL), np.float64)
+    _lay(panels, readonly(points))
+    return panels
+
+
+def squared_distances(rows: np.ndarray, points: np.ndarray, *, padded: bool = False) -> np.ndarray:
+    """The squared distance from each row to each point. If `padded`, the unused lanes are kept as columns."""
+    table = np.empty((len(rows), lanes(len(points))))
+    _tabulate(panels_of(points), readonly(rows), table)
+    return table if padded else table[:, : len(points)]
+
+
+def squared_norms(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+@inline
+def place(panels: np.ndarray, slot: int, points: np.ndarray, point: int) -> None:
+    width = panels.shape[1]
+    at = slot // PANEL * width * PANEL + slot % PANEL
+    for column in range(width):
+        simd.put(panels, at + column * PANEL, simd.get(points, point * width + column))
+
+
+@inline
+def vacate(panels: np.ndarray, slot: int) -> None:
+    simd.put(panels, slot // PANEL * panels.shape[1] * PANEL + slot % PANEL, np.inf)
+
+
+@inline
+def to_panel(panels: np.ndarray, panel: int, points: np.ndarray, point: int) -> tuple:
+    """The squared distances from a point to the two halves of a panel."""
+    width = panels.shape[1]
+    low = high = simd.splat(0.0)
+    for column in range(width):
+        at, value = (panel * width + column) * PANEL, simd.get(points, point * width + column)
+        low_gap, high_gap = simd.load(panels, at) - value, simd.load(panels, at + WIDE_LANES) - value
+        low, high = simd.fma(low_gap, low_gap, low), simd.fma(high_gap, high_gap, high)
+    return low, high
+
+
+@helper
+def first_least(values: np.ndarray, start: int, stop: int) -> int:
+    """The flat index of the first least value from `start` to the end of the panel in which `stop` falls."""
+    body = (start + PANEL - 1) // PANEL * PANEL
+    best, least = start, np.inf
+    for at in range(start, body):
+        if simd.get(values, at) < least:
+            best, least = at, simd.get(values, at)
+    low = high = simd.splat(least)
+    for at in range(body, stop, PANEL):
+        low, high = simd.minimum(simd.load(values, at), low), simd.minimum(simd.load(values, at + WIDE_LANES), high)
+    smallest = simd.least(simd.minimum(low, high))
+    if smallest < least:
+        best = body
+        while not simd.mask_bits(simd.load(values, best) == smallest):
+            best += WIDE_LANES
+        while simd.get(values, best) != smallest:
+            best += 1
+    return best
+
+
+@kernel
+def _lay(panels: np.ndarray, points: np.ndarray) -> None:
+    for slot in range(len(points)):
+        place(panels, slot, points, slot)
+    for slot in range(len(points), len(panels) * PANEL):
+        vacate(panels, slot)
+
+
+@kernel
+def _tabulate(panels: np.ndarray, rows: np.ndarray, table: np.ndarray) -> None:
+    # A few rows share each panel while it is in the cache.
+    for first in range(0, len(rows), 8):
+        for panel in range(len(panels)):
+            for row in range(first, min(first + 8, len(rows))):
+                low, high = to_panel(panels, panel, rows, row)
+                simd.store(table, (row * len(panels) + panel) * PANEL, low)
+                simd.store(table, (row * len(panels) + panel) * PANEL + WIDE_LANES, high)

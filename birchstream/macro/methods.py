@@ -1,0 +1,158 @@
+"""The table of methods, and `cluster`, which checks a call, runs a method and numbers its clusters."""
+
+import functools
+import numbers
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from birchstream.errors import DataError, OptionError
+from birchstream.macro.auto import choose
+from birchstream.macro.cells import condense
+from birchstream.macro.kmeans import kmeans
+from birchstream.macro.merges import Merges
+from birchstream.macro.request import Answer, Request
+from birchstream.macro.ward import ward
+from birchstream.tree.features import Features
+
+
+class Method(NamedTuple):
+    run: Callable[[Request], Answer]
+    most_entries: int | None = None
+    """More entries than this are condensed first."""
+    by_center: bool = False
+    has_heights: bool = True
+
+
+METHODS = {
+    "kmeans": Method(kmeans, by_center=True, has_heights=False),
+    "ward": Method(ward, 50_000),
+}
+METRICS = ("euclidean", "cosine", "correlation")
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The clusters of some entries."""
+
+    labels: np.ndarray
+    """For each entry, a cluster from 0 to `n_clusters - 1`. The heaviest is 0; equal weights go by their centres."""
+    n_clusters: int
+    by_center: bool = False
+    """Whether a new row takes the cluster of the nearest centre, and not that of the nearest entry."""
+    evidence: dict = field(default_factory=dict)
+    """Why `n_clusters="auto"` chose this number."""
+    merges: Merges | None = field(default=None, repr=False)
+
+    @functools.cached_property
+    def linkage(self) -> np.ndarray | None:
+        """The hierarchy over the entries in SciPy's format, if the method makes one."""
+        return None if self.merges is None else self.merges.linkage()
+
+
+def cluster(
+    features: Features,
+    n_clusters: int | str | None,
+    *,
+    method: str = "kmeans",
+    metric: str = "euclidean",
+    distance_threshold: float | None = None,
+    min_cluster_size: float | None = None,
+    random_state: int | None = 0,
+    previous_k: int | None = None,
+    effort: Literal["full", "quick"] = "full",
+) -> Partition:
+    """Cluster scaled entries of positive weight into `n_clusters`, or "auto", or with None by `distance_threshold`.
+
+    Under the metrics cosine and correlation, the entries must summarise rows of unit length. "auto" keeps
+    `previous_k` unless the evidence is clearly against it. "quick" leaves out the local search of k-means.
+    """
+    check_options(n_clusters, method, metric, distance_threshold, min_cluster_size)
+    if not len(features):
+        raise DataError("There are no rows to cluster.")
+    chosen, evidence = METHODS[method], {}
+    angular, quick = metric != "euclidean", effort == "quick"
+    request = Request(features, None, distance_threshold, angular, min_cluster_size or 0.0, random_state, quick)
+    if isinstance(n_clusters, str):
+        start, evidence = choose(features, request.sketch, previous_k)
+        request = replace(request, count=int(start.max()) + 1, start=start, known_sketch=request.sketch)
+    elif n_clusters is not None:
+        request = replace(request, count=min(int(n_clusters), len(features)))
+    labels, merges = _run(chosen, request) if chosen.has_heights else chosen.run(request)
+    labels = _canonical(features, labels)
+    count = int(labels.max()) + 1
+    if isinstance(n_clusters, numbers.Integral) and count < n_clusters:
+        message = f"Found {count} of the {n_clusters} clusters asked for, in {len(features)} leaf entries."
+        warnings.warn(message, stacklevel=2)
+    return Partition(labels, count, chosen.by_center, evidence, merges)
+
+
+def dendrogram(features: Features, method: str = "ward", metric: str = "euclidean") -> np.ndarray:
+    """A method's hierarchy over the entries in SciPy's format, or Ward's for a method that has none."""
+    check_options(1, method, metric)
+    merges = _run(
+        METHODS[method if METHODS[method].has_heights else "ward"], Request(features, 1, None, metric != "euclidean")
+    ).merges
+    assert merges is not None
+    return merges.linkage()
+
+
+def check_options(
+    n_clusters: int | str | None,
+    method: str = "kmeans",
+    metric: str = "euclidean",
+    distance_threshold: float | None = None,
+    min_cluster_size: float | None = None,
+) -> None:
+    """Raise `OptionError` unless `cluster` accepts these options together."""
+    if method not in METHODS:
+        raise OptionError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
+    if metric not in METRICS:
+        raise OptionError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}.")
+    whole = isinstance(n_clusters, numbers.Integral) and not isinstance(n_clusters, bool) and int(n_clusters) > 0
+    if not (whole or n_clusters in ("auto", None)):
+        raise OptionError(f'n_clusters must be a whole number of at least 1, or "auto", not {n_clusters!r}.')
+    if (n_clusters is None) == (distance_threshold is None):
+        raise OptionError("Give either n_clusters or distance_threshold, and set the other to None.")
+    if distance_threshold is not None and not METHODS[method].has_heights:
+        raise OptionError(f"distance_threshold needs a hierarchical method such as ward, not {method}.")
+    if min_cluster_size is not None and method != "bisect":
+        raise OptionError(f"min_cluster_size applies to the method bisect, not {method}.")
+    for name, value in ("distance_threshold", distance_threshold), ("min_cluster_size", min_cluster_size):
+        if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
+            raise OptionError(f"{name} must be a number of at least 0, not {value!r}.")
+
+
+def _run(method: Method, request: Request) -> Answer:
+    """Run a hierarchical method on the entries sorted by their means, so that their given order breaks no tie."""
+    features, most = request.features, method.most_entries
+    if len(features) == 1:
+        return Answer(np.zeros(1, np.int64), Merges.empty(1))
+    cells = np.arange(len(features))
+    if most is not None and len(features) > most:
+        if (request.count or 0) > most:
+            raise OptionError(f"This method gives at most {most:,} clusters, not {request.count:,}. Use kmeans.")
+        warnings.warn(f"Condensed {len(features):,} leaf entries to the {most:,} that this method takes.", stacklevel=3)
+        cells = condense(features, most)
+        features = features.pooled(cells)
+    order = _by_mean(features)
+    cells = np.argsort(order)[cells]
+    labels, merges = method.run(replace(request, features=features[order], start=None, known_sketch=None))
+    return Answer(labels[cells], merges and merges.above(cells))
+
+
+def _by_mean(features: Features) -> np.ndarray:
+    order = np.argsort(features.mean[:, 0])
+    return order if np.diff(features.mean[order, 0]).all() else np.lexsort((features.weight, *features.mean.T[::-1]))
+
+
+def _canonical(features: Features, labels: np.ndarray) -> np.ndarray:
+    weights = np.bincount(labels, features.weight).astype(np.float32)  # Rounded, so the order of a sum is no matter.
+    order = np.argsort(-weights)
+    if not np.diff(weights[order]).all():
+        order = _by_mean(features.pooled(labels))
+        order = order[np.argsort(-weights[order], kind="stable")]
+    return np.argsort(order)[labels]

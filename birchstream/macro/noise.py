@@ -1,0 +1,105 @@
+"""Noise: what lies sparse, and far from every dense region."""
+
+import numpy as np
+
+from birchstream import simd
+from birchstream.jit import kernel, readonly
+from birchstream.macro.auto import choose
+from birchstream.macro.distances import PANEL, panels_of, per_lane, squared_distances, squared_norms, to_panel
+from birchstream.macro.sketch import Sketch
+from birchstream.simd import WIDE_LANES
+from birchstream.tree.features import Features
+
+_SAMPLE = 256
+
+
+def find_noise(features: Features, unit_weight: float = 1.0) -> np.ndarray:
+    """A mask of the entries that are noise; never all of them. `unit_weight` is the weight of a typical row.
+
+    An entry is dense if a handful of rows lie within one range of it, and noise if no dense entry does. The range
+    comes from the bulk of the weight. A loose group that stands apart from the dense ones is a cluster, not noise.
+    """
+    none = np.zeros(len(features), np.bool_)
+    rows = features.weight.sum() / unit_weight
+    if rows <= 10 or len(features) < 2:
+        return none
+    handful = unit_weight * min(rows / 10, max(5.0, min(50.0, rows / 4000)))
+    sketch = Sketch.of(features)
+    spread = sketch.error / sketch.weight
+    limit = _squared_range(sketch, spread, max(0.01, 5 / rows))
+    panels, points = panels_of(sketch.points), readonly(sketch.points)
+    dense = (sketch.weight >= handful) & (2 * spread <= limit)
+    _mark_near(panels, points, per_lane(spread), per_lane(sketch.weight), limit, handful, dense)
+    if dense.all() or not dense.any():
+        return none
+    near = dense.copy()
+    _mark_near(panels, points, per_lane(spread), per_lane(dense), limit, 1.0, near)
+    noise = ~near
+    if features.weight[noise].sum() >= handful:
+        noise[noise] = ~_stands_apart(features[noise], features.mean[dense], handful)
+    return noise
+
+
+def reach(features: Features, labels: np.ndarray) -> np.ndarray:
+    """For each cluster, the squared distance past which a new row is noise. Negative labels are left out.
+
+    Find the row's nearest centre if the partition is `by_center`, else its nearest entry that is not noise. With `c`
+    the cluster found and `d` the squared distance found, in the features' units, the row is noise if `d > reach[c]`.
+    The reach covers every entry of the cluster with room to spare, and at least six times the cluster's radius.
+    """
+    features, labels = (features, labels) if labels.min() >= 0 else (features[labels >= 0], labels[labels >= 0])
+    clusters = features.pooled(labels)
+    spread = clusters.error / clusters.weight
+    edge = np.sqrt(squared_norms(features.mean - clusters.mean[labels])) + 2 * np.sqrt(features.error / features.weight)
+    farthest = np.zeros(len(clusters))
+    np.maximum.at(farthest, labels, edge)
+    # A cluster of one row, or of copies, has no spread of its own to go by.
+    usual = clusters.error.sum() / clusters.weight.sum() or 1e-4 * clusters.pooled().error[0] / clusters.weight.sum()
+    rounding = 1e-24 * squared_norms(clusters.mean)
+    return np.maximum((1.5 * farthest) ** 2, 36 * np.maximum(spread, usual)) + rounding
+
+
+def _squared_range(sketch: Sketch, spread: np.ndarray, share: float) -> float:
+    """The larger of most of the bulk's radius and three times the distance that holds `share` of the weight."""
+    totals = np.cumsum(sketch.weight)
+    sample = np.searchsorted(totals, (np.arange(_SAMPLE) + 0.5) * totals[-1] / _SAMPLE)
+    points, spread = sketch.points[sample], spread[sample]
+    outward = np.sort(squared_norms(points - np.sort(points, axis=0)[_SAMPLE // 2]) + spread)
+    copies = np.count_nonzero(outward == 0)  # Copies of one row say nothing of scale, unless there is little else.
+    bulk = outward[(copies + 3 * _SAMPLE) // 4] if copies < 0.98 * _SAMPLE else 0.0
+    between = squared_distances(points[::8], points) + spread[::8, None] + spread
+    local = np.sort(np.sort(between, axis=1)[:, int(share * _SAMPLE) + 1])
+    return max(0.75**2 * bulk, 3**2 * local[3 * len(local) // 4])
+
+
+def _stands_apart(sparse: Features, dense: np.ndarray, handful: float) -> np.ndarray:
+    """Which sparse entries form a group that is small beside its distance from the dense ones."""
+    labels = choose(sparse, Sketch.of(sparse), None)[0]
+    groups = sparse.pooled(labels)
+    gaps = squared_distances(groups.mean, dense).min(axis=1)
+    return ((groups.weight >= 2 * handful) & (gaps > 4 * groups.error / groups.weight))[labels]
+
+
+@kernel
+def _mark_near(
+    panels: np.ndarray,
+    points: np.ndarray,
+    spread: np.ndarray,
+    mass: np.ndarray,
+    limit: float,
+    needed: float,
+    marked: np.ndarray,
+) -> None:
+    """Mark each point that has `needed` mass within a mean squared distance of `limit`."""
+    for point in range(len(points)):
+        panel, found, room = point // PANEL, 0.0, limit - spread[point]
+        for _ in range(0 if marked[point] else len(panels)):
+            at = panel * PANEL
+            low, high = to_panel(panels, panel, points, point)
+            near = simd.where(low + simd.load(spread, at) <= room, simd.load(mass, at), 0.0)
+            at += WIDE_LANES
+            found += simd.total(near + simd.where(high + simd.load(spread, at) <= room, simd.load(mass, at), 0.0))
+            if found >= needed:
+                marked[point] = True
+                break
+            panel = panel + 1 if panel + 1 < len(panels) else 0

@@ -1,0 +1,42 @@
+"""Entries in few enough columns for a search to be cheap."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from birchstream.macro.distances import squared_norms
+from birchstream.tree.features import Features
+
+WIDEST = 64
+"""Wider entries are projected."""
+_AXES = 48
+
+
+class Sketch(NamedTuple):
+    """Entries as they are, or if wide, projected on axes that hold most of the spread of their means."""
+
+    weight: np.ndarray
+    points: np.ndarray
+    error: np.ndarray
+    """Each entry's squared error about its point: its own, and what the projection lost."""
+    axes: np.ndarray | None
+
+    @classmethod
+    def of(cls, features: Features) -> "Sketch":
+        error = np.einsum("ij->i", features.ssd)
+        if features.width <= WIDEST:
+            return cls(features.weight, features.mean, error, None)
+        centred = features.mean - np.median(features.mean[:: len(features) // 15 + 1], axis=0)
+        # Random mixtures of the entries lean toward the principal axes (Halko, Martinsson and Tropp, 2011).
+        mixtures = np.random.default_rng(0).random((min(_AXES, len(features)), len(features))) - 0.5
+        axes = np.linalg.qr((mixtures @ centred).T)[0]
+        points = centred @ axes
+        lost = np.maximum(squared_norms(centred) - squared_norms(points), 0.0)
+        return cls(features.weight, points, error + features.weight * lost, axes)
+
+
+def pool_points(points: np.ndarray, weight: np.ndarray, labels: np.ndarray) -> Features:
+    """The feature of the points under each label."""
+    return Features(
+        weight, points, np.zeros(points.shape), np.repeat(weight, points.shape[1]).reshape(points.shape)
+    ).pooled(labels)
