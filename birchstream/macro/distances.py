@@ -8,6 +8,7 @@ import numpy as np
 from birchstream import simd
 from birchstream.jit import helper, inline, kernel, readonly
 from birchstream.simd import WIDE_LANES
+from birchstream.tree.features import Features
 from birchstream.tree.panels import aligned
 
 PANEL = 2 * WIDE_LANES
@@ -31,11 +32,27 @@ def panels_of(points: np.ndarray) -> np.ndarray:
     return panels
 
 
-def squared_distances(rows: np.ndarray, points: np.ndarray, *, padded: bool = False) -> np.ndarray:
-    """The squared distance from each row to each point. If `padded`, the unused lanes are kept as columns."""
+def squared_distances(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The squared distance from each row to each point."""
     table = np.empty((len(rows), lanes(len(points))))
-    _tabulate(panels_of(points), readonly(rows), table)
-    return table if padded else table[:, : len(points)]
+    _tabulate(panels_of(points), np.zeros(table.shape[1]), readonly(rows), np.zeros(len(rows)), 1.0, False, table)
+    return table[:, : len(points)]
+
+
+def dissimilarities(rows: Features, points: Features, angular: bool = False) -> np.ndarray:
+    """The root mean square distance between the rows of each two entries, with a column for every lane.
+
+    If `angular`, half the mean square distance, which for rows of unit length is the mean of one less their cosine.
+    """
+    table = np.empty((len(rows), lanes(len(points))))
+    spreads = per_lane(points.error / points.weight), readonly(rows.mean), rows.error / rows.weight
+    _tabulate(panels_of(points.mean), *spreads, 0.5 if angular else 1.0, not angular, table)
+    return table
+
+
+def from_squared(squared: np.ndarray, angular: bool) -> np.ndarray:
+    """The metric's distance, given the squared Euclidean one."""
+    return squared / 2 if angular else np.sqrt(squared)
 
 
 def squared_norms(rows: np.ndarray) -> np.ndarray:
@@ -97,11 +114,21 @@ def _lay(panels: np.ndarray, points: np.ndarray) -> None:
 
 
 @kernel
-def _tabulate(panels: np.ndarray, rows: np.ndarray, table: np.ndarray) -> None:
+def _tabulate(
+    panels: np.ndarray,
+    spread: np.ndarray,
+    rows: np.ndarray,
+    row_spread: np.ndarray,
+    factor: float,
+    root: bool,
+    table: np.ndarray,
+) -> None:
     # A few rows share each panel while it is in the cache.
     for first in range(0, len(rows), 8):
         for panel in range(len(panels)):
             for row in range(first, min(first + 8, len(rows))):
-                low, high = to_panel(panels, panel, rows, row)
-                simd.store(table, (row * len(panels) + panel) * PANEL, low)
-                simd.store(table, (row * len(panels) + panel) * PANEL + WIDE_LANES, high)
+                at = panel * PANEL
+                for squared in to_panel(panels, panel, rows, row):
+                    total = (squared + (simd.load(spread, at) + simd.get(row_spread, row))) * factor
+                    simd.store(table, row * table.shape[1] + at, simd.sqrt(total) if root else total)
+                    at += WIDE_LANES

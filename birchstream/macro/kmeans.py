@@ -8,7 +8,7 @@ from birchstream.macro.lloyd import Lloyd, Solution
 from birchstream.macro.request import Answer, Request
 from birchstream.macro.sketch import pool_points
 
-_STEPS = 50
+STEPS = 50
 _QUICK_STEPS = 4
 _RESTARTS = 8
 _FAILURES = 8
@@ -26,7 +26,7 @@ def kmeans(request: Request) -> Answer:
         labels = merges.cut(count)[cells]
     order = np.argsort(labels, kind="stable")
     lloyd = Lloyd(sketch.points[order], sketch.weight[order])
-    best = lloyd.run(pool_points(sketch.points, sketch.weight, labels).mean, _QUICK_STEPS if request.quick else _STEPS)
+    best = lloyd.run(pool_points(sketch.points, sketch.weight, labels).mean, _QUICK_STEPS if request.quick else STEPS)
     if not request.quick and request.start is None and best.cost > 0:
         best = _search(lloyd, best, np.random.default_rng(request.seed))
     found = np.empty_like(labels)
@@ -34,7 +34,7 @@ def kmeans(request: Request) -> Answer:
     if sketch.axes is not None:
         whole = Lloyd(request.features.mean, sketch.weight)
         found = whole.run(
-            request.features.pooled(np.unique(found, return_inverse=True)[1]).mean, 0 if request.quick else _STEPS
+            request.features.pooled(np.unique(found, return_inverse=True)[1]).mean, 0 if request.quick else STEPS
         ).labels
     return Answer(found if np.count_nonzero(np.bincount(found)) > labels.max() else labels)
 
@@ -43,7 +43,7 @@ def _search(lloyd: Lloyd, best: Solution, random: np.random.Generator) -> Soluti
     count = len(best.centers)
     # With many clusters a fresh start is never as good as Ward's, and the time is better spent on local moves.
     for _ in range(min(_RESTARTS, 80 // count)):
-        best = _better(best, lloyd.run(_seeds(lloyd, count, random), _STEPS))
+        best = _better(best, lloyd.run(seeds(lloyd, count, random), STEPS))
     failures = 0
     for _ in range(10 * _FAILURES):
         tried = _better(best, _split_and_merge(lloyd, best, random))
@@ -63,7 +63,7 @@ def _draw(odds: np.ndarray, count: int, random: np.random.Generator) -> np.ndarr
     return np.searchsorted(totals, random.random(count) * totals[-1])
 
 
-def _seeds(lloyd: Lloyd, count: int, random: np.random.Generator) -> np.ndarray:
+def seeds(lloyd: Lloyd, count: int, random: np.random.Generator) -> np.ndarray:
     """k-means++ (Arthur and Vassilvitskii, 2007)."""
     seeds, nearest = lloyd.points[_draw(lloyd.weight, 1, random)], np.inf
     while len(seeds) < count:
@@ -79,4 +79,4 @@ def _split_and_merge(lloyd: Lloyd, best: Solution, random: np.random.Generator) 
     labels = lloyd.run(np.concatenate([best.centers, lloyd.points[extra]]), _QUICK_STEPS).labels
     parts = pool_points(lloyd.points, lloyd.weight, labels)
     parts = parts[parts.weight > 0]
-    return lloyd.run(parts.pooled(agglomerate(parts.mean, parts.weight, ward=True).cut(count)).mean, _STEPS)
+    return lloyd.run(parts.pooled(agglomerate(parts.mean, parts.weight, ward=True).cut(count)).mean, STEPS)

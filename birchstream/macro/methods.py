@@ -11,10 +11,17 @@ import numpy as np
 
 from birchstream.errors import DataError, OptionError
 from birchstream.macro.auto import choose
+from birchstream.macro.bisect import bisect
 from birchstream.macro.cells import condense
+from birchstream.macro.centroid import centroid
+from birchstream.macro.chameleon import chameleon
+from birchstream.macro.cure import cure
+from birchstream.macro.diana import diana
 from birchstream.macro.kmeans import kmeans
 from birchstream.macro.merges import Merges
+from birchstream.macro.pairwise import average, complete, gaac
 from birchstream.macro.request import Answer, Request
+from birchstream.macro.single import single
 from birchstream.macro.ward import ward
 from birchstream.tree.features import Features
 
@@ -30,6 +37,15 @@ class Method(NamedTuple):
 METHODS = {
     "kmeans": Method(kmeans, by_center=True, has_heights=False),
     "ward": Method(ward, 50_000),
+    "single": Method(single, 50_000),
+    "complete": Method(complete, 10_000),
+    "average": Method(average, 10_000),
+    "centroid": Method(centroid, 50_000),
+    "gaac": Method(gaac, 10_000),
+    "diana": Method(diana, 10_000),
+    "bisect": Method(bisect, by_center=True),
+    "cure": Method(cure, 10_000),
+    "chameleon": Method(chameleon, 20_000),
 }
 METRICS = ("euclidean", "cosine", "correlation")
 
@@ -45,12 +61,12 @@ class Partition:
     """Whether a new row takes the cluster of the nearest centre, and not that of the nearest entry."""
     evidence: dict = field(default_factory=dict)
     """Why `n_clusters="auto"` chose this number."""
-    merges: Merges | None = field(default=None, repr=False)
+    hierarchy: Callable[[], np.ndarray] | None = field(default=None, repr=False)
 
     @functools.cached_property
     def linkage(self) -> np.ndarray | None:
         """The hierarchy over the entries in SciPy's format, if the method makes one."""
-        return None if self.merges is None else self.merges.linkage()
+        return self.hierarchy() if self.hierarchy else None
 
 
 def cluster(
@@ -87,17 +103,15 @@ def cluster(
     if isinstance(n_clusters, numbers.Integral) and count < n_clusters:
         message = f"Found {count} of the {n_clusters} clusters asked for, in {len(features)} leaf entries."
         warnings.warn(message, stacklevel=2)
-    return Partition(labels, count, chosen.by_center, evidence, merges)
+    hierarchy = merges.linkage if merges else functools.partial(_linkage, chosen, request)
+    return Partition(labels, count, chosen.by_center, evidence, hierarchy if chosen.has_heights else None)
 
 
 def dendrogram(features: Features, method: str = "ward", metric: str = "euclidean") -> np.ndarray:
     """A method's hierarchy over the entries in SciPy's format, or Ward's for a method that has none."""
     check_options(1, method, metric)
-    merges = _run(
-        METHODS[method if METHODS[method].has_heights else "ward"], Request(features, 1, None, metric != "euclidean")
-    ).merges
-    assert merges is not None
-    return merges.linkage()
+    chosen = METHODS[method if METHODS[method].has_heights else "ward"]
+    return _linkage(chosen, Request(features, None, 0.0, metric != "euclidean"))
 
 
 def check_options(
@@ -142,6 +156,12 @@ def _run(method: Method, request: Request) -> Answer:
     cells = np.argsort(order)[cells]
     labels, merges = method.run(replace(request, features=features[order], start=None, known_sketch=None))
     return Answer(labels[cells], merges and merges.above(cells))
+
+
+def _linkage(method: Method, request: Request) -> np.ndarray:
+    merges = _run(method, replace(request, whole=True)).merges
+    assert merges is not None
+    return merges.linkage()
 
 
 def _by_mean(features: Features) -> np.ndarray:

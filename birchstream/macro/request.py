@@ -25,6 +25,8 @@ class Request:
     start: np.ndarray | None = None
     """The labels by which `n_clusters="auto"` chose the count."""
     known_sketch: Sketch | None = None
+    whole: bool = False
+    """Whether a method that could stop at its clusters must go on and give the merges too."""
 
     @functools.cached_property
     def sketch(self) -> Sketch:

@@ -35,8 +35,6 @@ class Sketch(NamedTuple):
         return cls(features.weight, points, error + features.weight * lost, axes)
 
 
-def pool_points(points: np.ndarray, weight: np.ndarray, labels: np.ndarray) -> Features:
-    """The feature of the points under each label."""
-    return Features(
-        weight, points, np.zeros(points.shape), np.repeat(weight, points.shape[1]).reshape(points.shape)
-    ).pooled(labels)
+def pool_points(points: np.ndarray, weight: np.ndarray, labels: np.ndarray | None = None) -> Features:
+    """The feature of the points under each label, or of all."""
+    return Features.complete(weight, points, np.zeros(points.shape)).pooled(labels)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from birchstream.macro.distances import squared_distances, squared_norms
+from birchstream.macro.distances import dissimilarities, squared_distances, squared_norms
 from birchstream.macro.methods import Partition, cluster
 from birchstream.macro.sketch import Sketch
 from birchstream.tree.features import Features
@@ -58,12 +58,12 @@ def stability(
 
 def _silhouette(features: Features, labels: np.ndarray, sizes: np.ndarray) -> float:
     order = np.argsort(labels, kind="stable")
-    weight, points, labels = features.weight[order], features.mean[order], labels[order]
-    spread, starts = features.error[order] / weight, np.flatnonzero(np.diff(labels, prepend=-1))
+    features, labels = features[order], labels[order]
+    weight, starts = features.weight, np.flatnonzero(np.diff(labels, prepend=-1))
     total = 0.0
-    for first in range(0, len(weight), 64):
-        some = slice(first, first + 64)
-        distances = np.sqrt(squared_distances(points[some], points) + spread + spread[some, None])
+    for first in range(0, len(weight), 256):
+        some = slice(first, first + 256)
+        distances = dissimilarities(features[some], features)[:, : len(weight)]
         sums = np.add.reduceat(distances * weight, starts, axis=1)
         own = np.arange(len(sums)), labels[some]
         others = sizes[labels[some]] - np.minimum(weight[some], 1.0)
