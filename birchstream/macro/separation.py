@@ -1,0 +1,135 @@
+"""How far apart two groups of a hierarchy are, in standard deviations along the line between their centres.
+
+Halves of one Gaussian score 2.7, and halves of a uniform block 3.5, in any number of columns. Two Gaussians score
+about the distance between their means. An entry's own spread counts, so a summary scores as its rows would.
+"""
+
+import numpy as np
+
+from birchstream import simd
+from birchstream.jit import helper, kernel, readonly
+from birchstream.macro.distances import squared_norms
+from birchstream.macro.merges import Merges
+from birchstream.macro.sketch import Sketch
+from birchstream.simd import WIDE_LANES
+from birchstream.tree.features import Features
+
+_COPIES = 4.0
+"""Copies of one row are worth at most this many rows as evidence of a spread."""
+_PRIOR_ROWS = 3.0
+"""A group's variance leans toward that of both groups, as if by this many rows."""
+_CHANCE = 1.5
+"""This many times the squared gap that chance puts between two means is taken off."""
+_FEW_ROWS = 7.0
+"""A score is lowered by this over the root of the rows behind it."""
+
+
+class Nodes:
+    """The nodes of a hierarchy over cells, numbered as in SciPy, each with its moments and its range of entries."""
+
+    def __init__(self, features: Features, sketch: Sketch, cells: np.ndarray, merges: Merges) -> None:
+        self.cells, self.merges = cells, merges
+        self.children = merges.linkage()[:, :2].astype(np.int64)
+        self.leaves, count = len(self.children) + 1, 2 * len(self.children) + 1
+        ssd = features.ssd if sketch.axes is None else features.ssd @ sketch.axes**2
+        entries = Features.complete(sketch.weight, sketch.points, ssd)
+        pools = entries.pooled(cells, count)
+        self.weight, self.mean, self.error = pools.weight, pools.mean, np.einsum("ij->i", pools.ssd)
+        rows = sketch.weight / min(1.0, sketch.weight.mean())
+        self.rows = np.bincount(cells, np.where(ssd.any(axis=1), rows, np.minimum(rows, _COPIES)), count)
+        self._size, self._start = np.bincount(cells, minlength=count), np.zeros(count, np.int64)
+        _sum_up(self.children, (self.weight, self.mean, self.error, self.rows), self._size, self._start)
+        self._entries = np.argsort(self._start[cells], kind="stable"), *map(readonly, entries.arrays[:3])
+
+    def at(self, count: int) -> np.ndarray:
+        """The nodes of the cut into `count` clusters."""
+        first = len(self.rows) - count + 1
+        below = self.children[first - self.leaves :].ravel()
+        return below[below < first] if count > 1 else np.array([first - 1])
+
+    def labels(self, nodes: np.ndarray) -> np.ndarray:
+        """Each entry's cluster, for nodes that cover the entries once."""
+        return np.searchsorted(np.sort(self._start[nodes]), self._start[self.cells], side="right") - 1
+
+    def separation(self, pairs: np.ndarray, blur: np.ndarray) -> np.ndarray:
+        """The score of each pair of nodes, less what chance could explain. `blur` adds a variance to each column."""
+        weight, rows = self.weight[pairs], self.rows[pairs]
+        gaps = self.mean[pairs[:, 0]] - self.mean[pairs[:, 1]]
+        squared = squared_norms(gaps)
+        lines, along = gaps / np.sqrt(np.where(squared > 0, squared, 1.0))[:, None], np.empty(pairs.shape)
+        _errors_along(self._entries, self._start, self._size, self.mean, pairs, lines, along)
+        pooled = along.sum(axis=1, keepdims=True) / weight.sum(axis=1, keepdims=True)
+        variance = (rows * along / weight + _PRIOR_ROWS * pooled) / (rows + _PRIOR_ROWS) + (lines**2 @ blur)[:, None]
+        chance = (self.error[pairs] / weight / np.maximum(rows - 1, 1.0)).sum(axis=1)
+        gap, deviation = np.sqrt(np.maximum(squared - _CHANCE * chance, 0.0)), np.sqrt(variance).mean(axis=1)
+        # Two single rows have no spread, and show nothing.
+        score = np.where(rows.sum(axis=1) > 3, gap / np.maximum(deviation, 1e-3 * gap + 1e-300), 0.0)
+        return score / (1 + _FEW_ROWS / 3.5 / np.sqrt(rows.sum(axis=1)) + 10 / rows.sum(axis=1) ** 1.5)
+
+
+def grain(features: Features) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the step between its values if they are discrete, else 0; and whether it has just two."""
+    some = slice(None, None, min(features.mean.size // 2**16, len(features) // 256) + 1)
+    exact = features.ssd[some] == 0
+    columns = np.flatnonzero(exact.any(axis=0))
+    step, binary = np.zeros(features.width), np.zeros(features.width, np.bool_)
+    gaps = np.diff(np.sort(np.where(exact, features.mean[some], np.nan).T[columns], axis=1), axis=1)
+    ties, steps = (gaps == 0).sum(axis=1), (gaps > 0).sum(axis=1)
+    if steps.any():
+        gaps = np.sort(np.where(gaps > 0, gaps, np.inf), axis=1)
+        median = gaps[np.arange(len(gaps)), np.maximum(steps - 1, 0) // 2]
+        discrete = (steps > 0) & ((ties >= steps) | ((steps >= 4) & (median < 1.01 * gaps[:, 0])))
+        # The widest of the usual steps, since a logarithm of counts has uneven ones.
+        step[columns] = np.where((gaps <= 4 * median[:, None]) & discrete[:, None], gaps, 0.0).max(axis=1)
+        binary[columns] = steps == 1
+    return step, binary
+
+
+@kernel
+def _sum_up(children: np.ndarray, moments: tuple, size: np.ndarray, start: np.ndarray) -> None:
+    leaves, (weight, mean, error, rows) = len(children) + 1, moments
+    for step in range(len(children)):
+        node, left, right = leaves + step, children[step, 0], children[step, 1]
+        weight[node], error[node] = weight[left] + weight[right], error[left] + error[right]
+        rows[node], size[node] = rows[left] + rows[right], size[left] + size[right]
+        share = weight[right] / weight[node]
+        for column in range(mean.shape[1]):
+            gap = mean[right, column] - mean[left, column]
+            mean[node, column] = mean[left, column] + share * gap
+            error[node] += gap * gap * share * weight[left]
+    for step in range(len(children) - 1, -1, -1):
+        start[children[step, 0]] = start[leaves + step]
+        start[children[step, 1]] = start[leaves + step] + size[children[step, 0]]
+
+
+@helper
+def _error_along(entries: tuple, start: int, stop: int, means: np.ndarray, node: int, lines: np.ndarray, line: int) -> float:
+    order, weight, points, ssd = entries
+    width, between, inside = points.shape[1], 0.0, simd.splat(0.0)
+    for at in range(start, stop):
+        entry, offset = simd.get(order, at), simd.splat(0.0)
+        for column in range(0, width, WIDE_LANES):
+            left = width - column
+            direction = simd.load_first(lines, line * width + column, left)
+            gap = simd.load_first(points, entry * width + column, left)
+            offset = simd.fma(gap - simd.load_first(means, node * width + column, left), direction, offset)
+            inside = simd.fma(simd.load_first(ssd, entry * width + column, left), direction * direction, inside)
+        between += simd.get(weight, entry) * simd.total(offset) ** 2
+    return between + simd.total(inside)
+
+
+@kernel
+def _errors_along(
+    entries: tuple,
+    start: np.ndarray,
+    size: np.ndarray,
+    means: np.ndarray,
+    pairs: np.ndarray,
+    lines: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    """The squared error of both nodes of each pair, along the pair's line."""
+    for pair in range(len(pairs)):
+        for side in range(2):
+            node = pairs[pair, side]
+            errors[pair, side] = _error_along(entries, start[node], start[node] + size[node], means, node, lines, pair)
