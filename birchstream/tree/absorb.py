@@ -12,7 +12,7 @@ from birchstream import simd
 from birchstream.jit import inline, kernel
 from birchstream.simd import WIDE_LANES
 from birchstream.tree.arrays import DEBT, ENTRIES, ERROR, LAID, NODES, WEIGHT, Arrays, Scratch
-from birchstream.tree.features import combine, combine_present
+from birchstream.tree.features import add_row
 from birchstream.tree.nodes import attach, has_spare_nodes, nearest_child, nearest_leaf, refresh_slot
 from birchstream.tree.panels import squared_distance
 from birchstream.tree.routing import group_by_node, route_group
@@ -65,19 +65,7 @@ def _try_to_absorb(
                 return False
     simd.put(book, at + WEIGHT, held + weight)
     simd.put(book, at + ERROR, error)
-    width, stride = rows.shape[1], tree.mean.shape[1]
-    for column in range(0, width, WIDE_LANES):
-        to = entry * stride + column
-        values = simd.load_first(rows, row * width + column, width - column)
-        mean, ssd = simd.load(tree.mean, to), simd.load(tree.ssd, to)
-        if nulls:
-            brought = simd.where(values == values, simd.splat(weight), 0.0)
-            mean, ssd, present = combine_present(mean, ssd, simd.load(tree.present, to), values, brought)
-            simd.store(tree.present, to, present)
-        else:
-            mean, ssd = combine(mean, ssd, values, held, share)
-        simd.store(tree.mean, to, mean)
-        simd.store(tree.ssd, to, ssd)
+    add_row(tree.mean, tree.ssd, tree.present, entry, held, rows, row, weight, nulls)
     return True
 
 
@@ -165,7 +153,7 @@ def insert(
     scratch: Scratch,
     entries: np.ndarray,
 ) -> int:
-    """BIRCH's insertion, row by row. Returns how many rows it took before there were `most_entries` or nodes ran out."""
+    """BIRCH's insertion, row by row. Returns how many it took before `most_entries` or the last spare node."""
     for row in range(len(rows)):
         if tree.counts[ENTRIES] >= most_entries or not has_spare_nodes(tree):
             return row

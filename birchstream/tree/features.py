@@ -46,13 +46,27 @@ class Features:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Features"]) -> "Features":
-        return cls(*(np.concatenate(arrays) for arrays in zip(*(part.arrays for part in parts), strict=True)))
+        tables = list(zip(*(part.arrays for part in parts), strict=True))
+        if all(part._complete for part in parts):
+            return cls.complete(*(np.concatenate(arrays) for arrays in tables[:3]))
+        return cls(*(np.concatenate(arrays) for arrays in tables))
 
     def __len__(self) -> int:
         return len(self.weight)
 
     def __getitem__(self, which: np.ndarray | slice) -> "Features":
+        if self._complete:
+            return Features.complete(self.weight[which], self.mean[which], self.ssd[which])
         return Features(*(array[which] for array in self.arrays))
+
+    @property
+    def _complete(self) -> bool:
+        """Whether `present` is only a view of the weights, which costs no memory."""
+        return self.present.strides[1] == 0 and np.may_share_memory(self.present, self.weight)
+
+    @property
+    def has_nulls(self) -> bool:
+        return not self._complete and bool((self.present != self.weight[:, None]).any())
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -94,61 +108,94 @@ class Features:
 
     def weighted(self, factor: float) -> "Features":
         """The features of the same rows with every weight multiplied by `factor`."""
+        if self._complete:
+            return Features.complete(self.weight * factor, self.mean, self.ssd * factor)
         return Features(self.weight * factor, self.mean, self.ssd * factor, self.present * factor)
 
     def pooled(self, labels: np.ndarray | None = None, count: int | None = None) -> "Features":
         """One feature for each label in `range(count)`, or one for all. Negative labels are left out."""
         if labels is None:
             labels, count = np.zeros(len(self), np.int64), 1
-        pools = Features.zeros(int(labels.max(initial=-1)) + 1 if count is None else count, self.width)
-        _pool(pools.arrays, tuple(readonly(array) for array in self.arrays), readonly(labels, np.int64))
-        return pools
+        count = int(labels.max(initial=-1)) + 1 if count is None else count
+        nulls = not self._complete
+        pools = np.zeros(count), *(np.zeros((count * used, self.width)) for used in (1, 1, nulls))
+        given = *self.arrays[:3], self.present if nulls else self.mean
+        _pool(pools, tuple(readonly(array) for array in given), readonly(labels, np.int64), nulls)
+        return Features(*pools) if nulls else Features.complete(*pools[:3])
 
 
 @inline
-def combine(mean: simd.Vector, ssd: simd.Vector, other: simd.Vector, weight: simd.Vector, share: simd.Vector) -> tuple:
+def _combine(mean: simd.Vector, ssd: simd.Vector, other: simd.Vector, weight: simd.Vector, share: simd.Vector) -> tuple:
     """Chan's update of some columns of a feature of `weight`, by a mean `other` with `share` of the joint weight."""
     gap = other - mean
     return simd.fma(gap, share, mean), simd.fma(gap * share, gap * weight, ssd)
 
 
 @inline
-def combine_present(
+def _combine_present(
     mean: simd.Vector, ssd: simd.Vector, present: simd.Vector, other: simd.Vector, other_present: simd.Vector
 ) -> tuple:
-    """As `combine`, with a weight for each column, which may be zero on either side."""
+    """As `_combine`, with a weight for each column, which may be zero on either side."""
     joint = present + other_present
-    new_mean, new_ssd = combine(mean, ssd, other, present, other_present / joint)
+    new_mean, new_ssd = _combine(mean, ssd, other, present, other_present / joint)
     new_mean = simd.where(present > 0.0, new_mean, other)
     counts = other_present > 0.0
     return simd.where(counts, new_mean, mean), simd.where(counts, new_ssd, ssd), joint
 
 
 @inline
-def add_feature(pools: tuple, pool: int, features: tuple, feature: int) -> None:
-    """Add a feature to another. Both tables are `Features.arrays`."""
+def add_row(
+    mean: np.ndarray,
+    ssd: np.ndarray,
+    present: np.ndarray,
+    feature: int,
+    held: float,
+    rows: np.ndarray,
+    row: int,
+    weight: float,
+    nulls: bool,
+) -> None:
+    """Add a row to a feature of weight `held`, in tables padded to whole vectors. Only `nulls` keeps `present`."""
+    width, stride, share = rows.shape[1], mean.shape[1], weight / (held + weight)
+    for column in range(0, width, WIDE_LANES):
+        to = feature * stride + column
+        values = simd.load_first(rows, row * width + column, width - column)
+        means, deviations = simd.load(mean, to), simd.load(ssd, to)
+        if nulls:
+            brought = simd.where(values == values, simd.splat(weight), 0.0)
+            means, deviations, weights = _combine_present(means, deviations, simd.load(present, to), values, brought)
+            simd.store(present, to, weights)
+        else:
+            means, deviations = _combine(means, deviations, values, held, share)
+        simd.store(mean, to, means)
+        simd.store(ssd, to, deviations)
+
+
+@inline
+def add_feature(pools: tuple, pool: int, features: tuple, feature: int, nulls: bool) -> None:
+    """Add a feature to another. Both tables are `Features.arrays`; only `nulls` reads and keeps `present`."""
     weight, mean, ssd, present = pools
     other_weight, other_mean, other_ssd, other_present = features
-    width = mean.shape[1]
-    fresh = weight[pool] == 0.0
+    width, held = mean.shape[1], weight[pool]
     weight[pool] += other_weight[feature]
+    share = other_weight[feature] / weight[pool] if held > 0.0 else 1.0
     for column in range(0, width, WIDE_LANES):
         to, at, left = pool * width + column, feature * width + column, width - column
         other = simd.load_first(other_mean, at, left)
-        new_mean, new_ssd, new_present = combine_present(
-            other if fresh else simd.load_first(mean, to, left),
-            simd.load_first(ssd, to, left) + simd.load_first(other_ssd, at, left),
-            simd.load_first(present, to, left),
-            other,
-            simd.load_first(other_present, at, left),
-        )
-        simd.store_first(mean, to, new_mean, left)
-        simd.store_first(ssd, to, new_ssd, left)
-        simd.store_first(present, to, new_present, left)
+        means = simd.load_first(mean, to, left) if held > 0.0 else other
+        deviations = simd.load_first(ssd, to, left) + simd.load_first(other_ssd, at, left)
+        if nulls:
+            weights, brought = simd.load_first(present, to, left), simd.load_first(other_present, at, left)
+            means, deviations, weights = _combine_present(means, deviations, weights, other, brought)
+            simd.store_first(present, to, weights, left)
+        else:
+            means, deviations = _combine(means, deviations, other, held, share)
+        simd.store_first(mean, to, means, left)
+        simd.store_first(ssd, to, deviations, left)
 
 
 @kernel
-def _pool(pools: tuple, features: tuple, labels: np.ndarray) -> None:
+def _pool(pools: tuple, features: tuple, labels: np.ndarray, nulls: bool) -> None:
     for feature in range(len(labels)):
         if labels[feature] >= 0:
-            add_feature(pools, labels[feature], features, feature)
+            add_feature(pools, labels[feature], features, feature, nulls)

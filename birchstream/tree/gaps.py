@@ -13,8 +13,7 @@ def fill_gaps(features: Features, scale: np.ndarray) -> Features:
 
     Only distances see the stand-ins. They have no weight, so they never enter a pooled mean or spread.
     """
-    known = features.present > 0
-    if known.all():
+    if not features.has_nulls or (known := features.present > 0).all():
         return features
     rows = np.where(known, features.mean, np.nan)
     rough = np.where(known, features.mean, features.pooled().mean)

@@ -68,7 +68,7 @@ def tile_distances(
 ) -> tuple:
     """The squared distances from each staged row to the 16 points of a panel.
 
-    Memory is idle meanwhile, so it fetches `upcoming`: a table, an array of row numbers, and where a tile of them starts.
+    Memory is idle meanwhile, so it fetches `upcoming`: a table, row numbers, and where the next tile's start.
     """
     width, stride = panels.shape[1], staged.shape[1]
     d0 = d1 = d2 = d3 = d4 = d5 = d6 = d7 = simd.splat(np.float32(0.0))

@@ -8,10 +8,10 @@ import numpy as np
 
 from birchstream import simd
 from birchstream.jit import inline, kernel
-from birchstream.simd import LANES, WIDE_LANES
+from birchstream.simd import LANES
 from birchstream.tree.absorb import Rule
 from birchstream.tree.arrays import DEAD, DEBT, ENTRIES, ERROR, NODES, ROOT, WEIGHT, Arrays, Scratch
-from birchstream.tree.features import add_feature, combine
+from birchstream.tree.features import add_feature
 from birchstream.tree.nodes import (
     attach,
     copy_row,
@@ -76,22 +76,11 @@ def find_partners(tree: Arrays, rule: Rule, scratch: Scratch, partners: np.ndarr
 
 @inline
 def _merge(tree: Arrays, into: int, entry: int, nulls: bool) -> None:
-    book, stride = tree.book, tree.mean.shape[1]
+    book = tree.book
     book[into, ERROR] += book[entry, ERROR] + _rise(tree, into, entry)
     book[into, DEBT] = max(book[into, DEBT], book[entry, DEBT])
-    if nulls:
-        features = (book[:, WEIGHT], tree.mean, tree.ssd, tree.present)
-        add_feature(features, into, features, entry)
-        return
-    held = book[into, WEIGHT]
-    book[into, WEIGHT] += book[entry, WEIGHT]
-    for column in range(0, stride, WIDE_LANES):
-        to, at = into * stride + column, entry * stride + column
-        ssd = simd.load(tree.ssd, to) + simd.load(tree.ssd, at)
-        share = book[entry, WEIGHT] / book[into, WEIGHT]
-        mean, ssd = combine(simd.load(tree.mean, to), ssd, simd.load(tree.mean, at), held, share)
-        simd.store(tree.mean, to, mean)
-        simd.store(tree.ssd, to, ssd)
+    features = (book[:, WEIGHT], tree.mean, tree.ssd, tree.present)
+    add_feature(features, into, features, entry, nulls)
 
 
 @inline

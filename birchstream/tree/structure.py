@@ -89,7 +89,7 @@ class Structure:
 
     def load(self, features: Features, scale: np.ndarray) -> None:
         """Replace the entries, and the metric."""
-        if (features.present != features.weight[:, None]).any():
+        if features.has_nulls:
             self.nulls = True
         count, cells = len(features), np.s_[: len(features), : self.width]
         self.make_room(count)

@@ -107,7 +107,7 @@ class Tree:
         return self.structure.features()
 
     def load(self, features: Features, scale: np.ndarray) -> None:
-        """Hold these entries in place of all others, under a new metric, merging them as the threshold or budget asks."""
+        """Hold these entries in place of all others, under a new metric, merged as the budget asks."""
         before = self.structure.errors.sum()
         self._waiting_count = 0
         self.structure.load(features, scale)

@@ -1,0 +1,1 @@
+"""What is remembered: frames, snapshots, cluster identity, and the store that holds them."""

@@ -1,0 +1,110 @@
+"""The pieces of a checkpoint: immutable tables, in memory or in a checksummed file."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import crc32c
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from birchstream.errors import StoreError
+
+_WHOLE = {"state", "baseline", "latest", "snapshot"}
+"""Kinds that are only ever read whole, and so are Arrow IPC. The others are Parquet."""
+
+
+class DamageError(StoreError):
+    """A file of a store is missing or is not what was written."""
+
+
+class Part:
+    """A table of some `kind`, with a few JSON `facts` by which it can be chosen unread."""
+
+    def __init__(self, kind: str, table: pa.Table | None, **facts: Any) -> None:
+        self.kind, self.facts, self._table = kind, facts, table
+        self.size = 0 if table is None else table.nbytes
+        """Bytes when in memory."""
+        self.path: Path | None = None
+        self.checksum = 0
+        self._mapped: pa.Buffer | None = None
+
+    @classmethod
+    def listed(cls, folder: Path, entry: dict[str, Any]) -> "Part":
+        """The part that a manifest's entry describes."""
+        part = cls(entry["kind"], None, **entry["facts"])
+        part.path, part.size, part.checksum = folder / Path(entry["file"]).name, entry["size"], entry["crc32c"]
+        return part
+
+    def entry(self) -> dict[str, Any]:
+        assert self.path is not None
+        file = f"{self.path.parent.name}/{self.path.name}"
+        return {"kind": self.kind, "file": file, "size": self.size, "crc32c": self.checksum, "facts": self.facts}
+
+    def hold(self) -> None:
+        """Map the file now, so that it stays readable after a writer deletes it."""
+        if self.path is not None and self._mapped is None:
+            self._mapped = self._map()
+
+    def content(self) -> pa.Buffer:
+        """The file's bytes, checked."""
+        data = self._map() if self._mapped is None else self._mapped
+        if crc32c.crc32c(data) != self.checksum:
+            raise DamageError(f"{self.path} is damaged: its checksum is not the manifest's")
+        return data
+
+    def table(self) -> pa.Table:
+        if (table := self._table) is not None:
+            return table
+        if self.kind in _WHOLE:
+            return pa.ipc.open_file(self.content()).read_all()
+        return pq.ParquetFile(pa.BufferReader(self.content())).read()
+
+    def write(self, folder: Path) -> None:
+        """Move the table to a new file. It is durable only after `sync`."""
+        table, stream = self.table(), pa.BufferOutputStream()
+        if self.kind in _WHOLE:
+            # Slots of categories are mostly zeros; plain measurements do not compress.
+            options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+            with pa.ipc.new_file(stream, table.schema, options=options) as writer:
+                writer.write_table(table)
+        else:
+            plain = self.kind == "frames"
+            pq.write_table(
+                table, stream, use_dictionary=not plain, write_statistics=["start", "end"] if plain else True
+            )
+        data = stream.getvalue()
+        path = folder / f"{self.kind}-{uuid.uuid4().hex[:16]}.{'arrow' if self.kind in _WHOLE else 'parquet'}"
+        try:
+            path.write_bytes(data)
+        except OSError:
+            with contextlib.suppress(OSError):
+                path.unlink()
+            raise
+        self.path, self.checksum, self._table = path, crc32c.crc32c(data), None
+
+    def _map(self) -> pa.Buffer:
+        try:
+            with pa.memory_map(os.fspath(self.path or "")) as file:
+                return file.read_buffer()
+        except FileNotFoundError:
+            raise DamageError(f"{self.path} is missing") from None
+
+
+@dataclass
+class Checkpoint:
+    """Everything that a query or a restart needs."""
+
+    facts: dict[str, Any]
+    parts: list[Part] = field(default_factory=list)
+
+    def of_kind(self, *kinds: str) -> list[Part]:
+        return [part for part in self.parts if part.kind in kinds]
+
+
+def joined(parts: Iterable[Part], schema: pa.Schema) -> pa.Table:
+    return pa.concat_tables([schema.empty_table(), *(part.table().cast(schema) for part in parts)])

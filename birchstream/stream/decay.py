@@ -1,0 +1,86 @@
+"""Exponential decay, done forward: newer rows get larger weights, so that old entries need no touching.
+
+A position is an event time or, for a half-life in rows, a row number. A row at position p is learned with its weight
+times `2 ** ((p - base) / half_life)`. Before that can overflow, the tree is scaled down and the base moves up.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from birchstream.tree.features import Features
+from birchstream.tree.tree import Tree
+
+_SPAN = 16
+"""The most half-lives between the base and the present."""
+_FAINTEST = 2.0**-10
+"""An entry is dropped when it weighs less than this share of one row."""
+_PATIENCE = 1024
+"""A row ahead of the clock waits this many rows or twice as many, in case the clock leaps after it."""
+
+
+class Decay:
+    def __init__(self, half_life: int, base: int, unit: float, width: int) -> None:
+        self.half_life, self.base, self.unit, self.width = half_life, base, unit, width
+        self.faded = 0.0
+        """The weight of the dropped entries, as of the base."""
+        self.ahead = [np.empty((0, width)), np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64)]
+        """The waiting rows, with their weights, positions and row numbers."""
+
+    def state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Decay":
+        decay = cls.__new__(cls)
+        vars(decay).update(state)
+        return decay
+
+    def add(
+        self, tree: Tree, rows: np.ndarray, weights: np.ndarray, positions: np.ndarray, now: np.ndarray, first: int
+    ) -> None:
+        """Teach the tree rows numbered from `first`, where `now` is the clock at each. It must expect any nulls."""
+        start = 0
+        while start < len(rows):
+            if now[start] - self.base >= _SPAN * self.half_life:
+                self.rebase(tree, int(now[start]))
+            stop = int(np.searchsorted(now, min(self.base + _SPAN * self.half_life, 2**62)))
+            early = positions[start:stop] > now[start:stop]
+            if len(self.ahead[0]) or early.any():
+                stop = min(stop, start + _PATIENCE - (first + start) % _PATIENCE)
+                early = early[: stop - start]
+            span: Any = slice(start, stop)
+            if early.any():
+                held, span = start + np.flatnonzero(early), start + np.flatnonzero(~early)
+                self._hold(rows[held], weights[held], positions[held], first + held)
+            tree.add(rows[span], self._grown(weights[span], positions[span]))
+            if (first + stop) % _PATIENCE == 0 and (ripe := self.ahead[3] < first + stop - _PATIENCE).any():
+                late, their_weights, their_positions, _ = (array[ripe] for array in self.ahead)
+                tree.add(late, self._grown(their_weights, np.minimum(their_positions, now[stop - 1])))
+                self.ahead = [array[~ripe] for array in self.ahead]
+            start = stop
+
+    def rebase(self, tree: Tree, now: int) -> None:
+        """Scale the tree to the present, and drop what has faded."""
+        factor = self._factor(now)
+        self.base = now
+        self.faded = self.faded * factor + tree.fade(factor, _FAINTEST * self.unit)
+
+    def present(self, leaves: Features, now: int) -> tuple[Features, float]:
+        """The tree's entries and the waiting rows at their present weights, and the weight of what has faded."""
+        rows, weights, positions, _ = self.ahead
+        if len(rows):
+            waiting = Features.of_rows(rows, self._grown(weights, np.minimum(positions, now)))
+            leaves = Features.concatenate([leaves, waiting])
+        leaves = leaves.weighted(self._factor(now))
+        faint = leaves.weight <= _FAINTEST * self.unit
+        return leaves[~faint], self.faded * self._factor(now) + float(leaves.weight[faint].sum())
+
+    def _hold(self, *arrays: np.ndarray) -> None:
+        self.ahead = [np.concatenate(pair) for pair in zip(self.ahead, arrays, strict=True)]
+
+    def _factor(self, now: int) -> float:
+        return 2.0 ** ((self.base - now) / self.half_life)
+
+    def _grown(self, weights: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return weights * np.exp2(np.maximum((positions - self.base) / self.half_life, -100.0))

@@ -1,0 +1,159 @@
+"""All that an Engine knows, and how a chunk of rows changes it: first warm-up, then the model."""
+
+import time
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from birchstream.encoding import WARM_UP_ROWS, Encoded, Encoder
+from birchstream.history.archive import Archive
+from birchstream.history.summary import NOISE
+from birchstream.options import EngineOptions
+from birchstream.results import RESULTS, scattered, unjudged
+from birchstream.stream.ledger import Ledger, rejections
+from birchstream.stream.lineage import Lineage
+from birchstream.stream.model import Model, Rows
+from birchstream.stream.warm_up import WarmUp, position_names
+from birchstream.threads import thread_count
+from birchstream.tree.features import Features
+from birchstream_connectors.source import Chunk
+
+
+class State:
+    def __init__(self, options: EngineOptions) -> None:
+        self.options = options
+        self.ledger, self.archive, self.lineage = Ledger(), Archive([]), Lineage()
+        self.warm_up = WarmUp()
+        self.model: Model | None = None
+        self.whole = True
+        """False while a change is under way, and after one that failed in the middle."""
+        self._threads = thread_count(options.n_jobs)
+
+    def ends_warm_up(self, rows: int) -> bool:
+        """Whether so many more rows take several steps, of which a later one may refuse them."""
+        return self.model is None and len(self.warm_up) + rows >= WARM_UP_ROWS
+
+    def consume(self, chunk: Chunk) -> pa.Table:
+        """Judge and learn a chunk's rows. Unless it ends warm-up, a chunk that is refused changes nothing."""
+        results = []
+        while self.model is None and len(chunk.table):
+            head, chunk = _split(chunk, WARM_UP_ROWS - len(self.warm_up))
+            grown = self.warm_up.with_rows(head, self.options, _arrival())
+            self._enter(head, None)
+            self.warm_up = grown
+            results.append(unjudged(len(head.table)))
+            if len(self.warm_up) == WARM_UP_ROWS and (model := self.start_model()):
+                model.snapshot(model.now)
+        if self.model is not None and len(chunk.table):
+            results.append(self._learn(self.model, chunk))
+        else:
+            self._enter(chunk, None)
+        self.ledger.tombstones += chunk.tombstones
+        self.ledger.move(chunk.positions)
+        return results[0] if len(results) == 1 else pa.concat_tables(results or [unjudged(0)])
+
+    def start_model(self) -> Model | None:
+        """End warm-up with the rows so far. If none of them is usable, warm-up starts again."""
+        warm = self.warm_up
+        encoder = Encoder.infer(warm.table, self.options)
+        encoded = encoder.encode(warm.table)
+        rejected, places = rejections(
+            Chunk(warm.table), encoded, warm.names.take(encoded.rejected), self.options.ignore
+        )
+        # These rows were counted as they came, before anyone could know which are bad.
+        self.ledger.rows_read -= len(warm)
+        self.ledger.recent = self.ledger.recent[self.ledger.recent < self.ledger.rows_read]
+        self.ledger.admit(rejected, places, len(warm), self.options.max_rejected)
+        self.archive.log("rejected", self.ledger.enter(len(warm), rejected, places))
+        self.warm_up = WarmUp()
+        if len(encoded.rows):
+            encoded.commit()
+            kept = np.arange(len(warm)) if encoded.kept is None else encoded.kept
+            rows = _rows(encoded, warm.times, lambda row: warm.names[row].as_py())
+            timed = encoded.times is not None or warm.stamped
+            self.model = Model.start(self.options, self.archive, self.lineage, encoder, rows, timed)
+            self._warm_rows = kept, encoded
+            self.lineage.restate(
+                replace(self.model.leaves(), features=Features.of_rows(rows.values, rows.weights)), kept
+            )
+        return self.model
+
+    def refresh(self) -> None:
+        """Bring the clusters up to date, if rows have arrived."""
+        if self.model is not None and self.lineage.rows != self.model.rows:
+            self.lineage.refresh(self.model.leaves(), self.options.n_clusters, self.model.now, self.archive, "full")
+            self.lineage.rows = self.model.rows
+
+    def finished(self, *, refresh: bool) -> "State":
+        """A state in which no row waits for warm-up to end: this one, or a copy with an archive of its own."""
+        if self.model is not None or not len(self.warm_up):
+            if refresh:
+                self.refresh()
+            return self
+        copy = State(self.options.model_copy(update={"max_rejected": 1.0}))
+        copy.ledger, copy.lineage, copy.warm_up = replace(self.ledger), replace(self.lineage, rows=-1), self.warm_up
+        if (model := copy.start_model()) and refresh:
+            if self.lineage.rows == len(self.warm_up):
+                copy.lineage.latest = self.lineage.latest
+                return copy
+            latest = copy.lineage.refresh(model.leaves(), self.options.n_clusters, model.now, self.archive, "full")
+            (kept, encoded), ids = copy._warm_rows, np.full(len(self.warm_up), NOISE)
+            ids[kept] = latest.predict(encoded.rows, encoded.nulls)
+            self.lineage = Lineage(latest, copy.lineage.next_id, len(self.warm_up), ids)
+        return copy
+
+    def _enter(self, chunk: Chunk, encoded: Encoded | None) -> None:
+        """Account for a chunk's rows, or refuse them."""
+        count = len(chunk.table) + len(chunk.rejected)
+        if len(chunk.rejected) or (encoded and len(encoded.rejected)):
+            names = encoded and position_names(chunk, encoded.rejected)
+            rejected, places = rejections(chunk, encoded, names, self.options.ignore)
+            self.ledger.admit(rejected, places, count, self.options.max_rejected)
+            self.archive.log("rejected", self.ledger.enter(count, rejected, places))
+        else:
+            self.ledger.enter(count, chunk.rejected, chunk.offsets[:0])
+
+    def _learn(self, model: Model, chunk: Chunk) -> pa.Table:
+        count, known = len(chunk.table), len(model.encoder.new_fields)
+        encoded = model.encoder.encode(chunk.table, threads=self._threads)
+        self._enter(chunk, encoded)
+        self.whole = False
+        encoded.commit()
+        times = chunk.timestamps
+        if encoded.times is None and (times is None or not model.schedule.timed):
+            times = np.full(count, model.now if model.schedule.timed else max(model.now, _arrival()))
+        rows = _rows(encoded, times, lambda row: f"{chunk.stream}:{chunk.offsets[row]}")
+        cluster, score, group, alerts = model.learn(rows, self._threads)
+        self.ledger.alerts = self.ledger.alerts + alerts
+        self.whole = True
+        for name in model.encoder.new_fields[known:]:
+            warnings.warn(f"The field {name!r} first appeared after warm-up, and is ignored.", stacklevel=5)
+        columns = [scattered(values, encoded.kept, count) for values in (cluster, score)]
+        return pa.Table.from_arrays([*columns, scattered(group, encoded.kept, count, group < 0)], schema=RESULTS)
+
+
+def _arrival() -> int:
+    return time.time_ns() // 1000
+
+
+def _rows(encoded: Encoded, other_times: Any, position: Any) -> Rows:
+    kept, times = encoded.kept, encoded.times
+    if times is None:
+        times = other_times if kept is None else other_times[kept]
+    weights = np.ones(len(encoded.rows)) if encoded.weights is None else encoded.weights
+    return Rows(
+        encoded.rows, encoded.nulls, weights, times, position if kept is None else lambda row: position(kept[row])
+    )
+
+
+def _split(chunk: Chunk, count: int) -> tuple[Chunk, Chunk]:
+    """The first `count` rows and the rest, which keeps the chunk's rejections and positions."""
+    parts = [
+        {"table": chunk.table[span], "offsets": chunk.offsets[span]}
+        | {"timestamps": None if chunk.timestamps is None else chunk.timestamps[span]}
+        for span in (slice(0, count), slice(min(count, len(chunk.table)), None))
+    ]
+    return Chunk(stream=chunk.stream, **parts[0]), replace(chunk, **parts[1])
