@@ -1,7 +1,7 @@
 """Choosing the number of clusters, on Ward's hierarchy.
 
 1. The Calinski-Harabasz index proposes the cuts at which it peaks. The best whose neighbouring clusters are separated
-   is taken, or else one cluster. This finds many clusters that overlap.
+   is taken, a prominent peak making up for a little overlap; failing that, one cluster.
 2. Sister clusters that are no further apart than the halves of one group are joined again.
 3. A cluster that holds clearly separate groups is split. This finds small and nested clusters, which the index misses.
 
@@ -9,6 +9,7 @@
 unless other columns agree with them.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -22,10 +23,10 @@ from birchstream.tree.features import Features
 MOST_CLUSTERS = 256
 
 _PEAKS = 5
-_ACCEPT = 3.3
-_JOIN = 2.9
-_SPLIT = 4.5
-_LEAST_SHARE = 0.005
+_ACCEPT = 3.55
+_JOIN = 2.85
+_SPLIT = 4.3
+_LEAST_SHARE = 0.02
 """Step 3 splits off no group with less than this share of a mean cluster's weight."""
 _LEEWAY = 1.12
 """The factor by which every test leans toward the previous number of clusters."""
@@ -76,9 +77,16 @@ class _Judge:
         return choice
 
     def _decide(self, strictness: float, favourite: int | None) -> _Choice:
-        count = next((k for k in self._peaks(favourite) if self._separation(k) >= _ACCEPT * strictness), 1)
+        peaks, needed = self._peaks(favourite), _ACCEPT * strictness
+        clear = (k for k in peaks if self._separation(k) >= needed)
+        prominent = (k for k in peaks if self._separation(k) * self._prominence(k) ** 0.5 >= needed)
+        count = next(itertools.chain(clear, prominent), 1)
         found = self._prune(count, strictness)
-        reason = f"the Calinski-Harabasz index peaks at {count}" if count > 1 else "no peak of the index has separate clusters"
+        reason = (
+            f"the Calinski-Harabasz index peaks at {count}"
+            if count > 1
+            else "no peak of the index has separate clusters"
+        )
         if len(found) != count:
             reason += f"; testing each split for separation gives {len(found)}"
         return _Choice(found, reason)
@@ -90,6 +98,10 @@ class _Judge:
         tops[MOST_CLUSTERS - 2 :] = False
         ranked = np.flatnonzero(tops)[np.argsort(-index[tops], kind="stable")].tolist()
         return [at + 2 for at in ranked if index[at] >= index[2 * at // 3 : 4 * at // 3 + 3].max()][:_PEAKS]
+
+    def _prominence(self, count: int) -> float:
+        """How far the index falls by twice the count."""
+        return float(self.index[count - 2] / max(self.index[min(2 * count - 1, len(self.index) - 1)], 1e-300))
 
     def _separation(self, count: int) -> float:
         """The weighted median, over a cut's clusters, of the separation from the nearest other."""
@@ -107,9 +119,12 @@ class _Judge:
         """The nodes left by steps 2 and 3. A doubtful split is made if the clear ones under it outweigh the doubt."""
         weight, root = self.nodes.weight, len(self.nodes.rows) - 1
         sides = weight[self.splits]
-        gains = np.minimum(self.apart / (_SPLIT * strictness), 2.0) - 1
-        small = (sides.min(axis=1) < _LEAST_SHARE * weight[root] / count) | (self.nodes.rows[self.splits].min(axis=1) < 3)
-        gains = np.where(small, 0.0, gains * sides.min(axis=1))
+        needed = _SPLIT * strictness * (1 + np.log(sides.max(axis=1) / sides.min(axis=1)) / 6)
+        gains = np.minimum(self.apart / needed, 2.0) - 1
+        small = (sides.min(axis=1) < _LEAST_SHARE * weight[root] / count) | (
+            self.nodes.rows[self.splits].min(axis=1) < 3
+        )
+        gains = np.where(small, 0.0, np.maximum(gains, gains / 3) * sides.min(axis=1))
         gains[: count - 1] = np.where(self.apart[: count - 1] >= _JOIN * strictness, weight[root], 0.0)
         splits, worth = self.splits.tolist(), [0.0] * (root + 1)
         for step, gain in reversed(list(enumerate(gains.tolist()))):

@@ -16,7 +16,7 @@ _SAMPLE = 256
 def find_noise(features: Features, unit_weight: float = 1.0) -> np.ndarray:
     """A mask of the entries that are noise; never all of them. `unit_weight` is the weight of a typical row.
 
-    An entry is dense if a handful of rows lie within one range of it, and noise if no dense entry does. The range
+    An entry is dense if a handful of rows lie within one range of it, and noise if no dense entry lies within one and a half. The range
     comes from the bulk of the weight. A loose group that stands apart from the dense ones is a cluster, not noise.
     """
     none = np.zeros(len(features), np.bool_)
@@ -33,7 +33,7 @@ def find_noise(features: Features, unit_weight: float = 1.0) -> np.ndarray:
     if dense.all() or not dense.any():
         return none
     near = dense.copy()
-    _mark_near(panels, points, per_lane(spread), per_lane(dense), limit, 1.0, near)
+    _mark_near(panels, points, per_lane(spread), per_lane(dense), 1.5**2 * limit, 1.0, near)
     noise = ~near
     if features.weight[noise].sum() >= handful:
         noise[noise] = ~_stands_apart(features[noise], features.mean[dense], handful)

@@ -20,8 +20,6 @@ _PRIOR_ROWS = 3.0
 """A group's variance leans toward that of both groups, as if by this many rows."""
 _CHANCE = 1.5
 """This many times the squared gap that chance puts between two means is taken off."""
-_FEW_ROWS = 7.0
-"""A score is lowered by this over the root of the rows behind it."""
 
 
 class Nodes:
@@ -60,11 +58,18 @@ class Nodes:
         _errors_along(self._entries, self._start, self._size, self.mean, pairs, lines, along)
         pooled = along.sum(axis=1, keepdims=True) / weight.sum(axis=1, keepdims=True)
         variance = (rows * along / weight + _PRIOR_ROWS * pooled) / (rows + _PRIOR_ROWS) + (lines**2 @ blur)[:, None]
-        chance = (self.error[pairs] / weight / np.maximum(rows - 1, 1.0)).sum(axis=1)
+        spread = self.error[pairs] / weight * rows
+        usual = spread.sum(axis=1, keepdims=True) / np.maximum(rows.sum(axis=1, keepdims=True) - 2, 1.0)
+        chance = ((spread + usual) / rows**2).sum(axis=1)
         gap, deviation = np.sqrt(np.maximum(squared - _CHANCE * chance, 0.0)), np.sqrt(variance).mean(axis=1)
         # Two single rows have no spread, and show nothing.
         score = np.where(rows.sum(axis=1) > 3, gap / np.maximum(deviation, 1e-3 * gap + 1e-300), 0.0)
-        return score / (1 + _FEW_ROWS / 3.5 / np.sqrt(rows.sum(axis=1)) + 10 / rows.sum(axis=1) ** 1.5)
+        return score / _luck(rows.sum(axis=1))
+
+
+def _luck(rows: np.ndarray) -> np.ndarray:
+    """How far the best split of so few rows of one Gaussian may exceed that of many. Fitted by simulation."""
+    return 1 + 1.5 / rows**0.5 + 14 / rows**1.5
 
 
 def grain(features: Features) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +108,9 @@ def _sum_up(children: np.ndarray, moments: tuple, size: np.ndarray, start: np.nd
 
 
 @helper
-def _error_along(entries: tuple, start: int, stop: int, means: np.ndarray, node: int, lines: np.ndarray, line: int) -> float:
+def _error_along(
+    entries: tuple, start: int, stop: int, means: np.ndarray, node: int, lines: np.ndarray, line: int
+) -> float:
     order, weight, points, ssd = entries
     width, between, inside = points.shape[1], 0.0, simd.splat(0.0)
     for at in range(start, stop):
