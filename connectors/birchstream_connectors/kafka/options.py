@@ -14,30 +14,36 @@ class KafkaOptions(BaseModel):
     # A refused value may be a secret put in the wrong place, so errors do not repeat it.
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    stop_at_end: bool = Field(False, description="Stop at the end that the topics have when the run starts.")
+    stop_at_end: bool = Field(default=False, description="Stop at the end that the topics have when the run starts.")
     partitions: tuple[Annotated[int, Field(ge=0)], ...] | None = Field(
-        None, min_length=1, description="Read only these partitions, such as 0,1,2."
+        default=None, min_length=1, description="Read only these partitions, such as 0,1,2."
     )
-    start_from: str = Field("beginning", description="Where a new store starts: beginning, end, or an ISO 8601 time.")
-    group: str = Field("birchstream", description="The consumer group that lag tools can watch; empty for none.")
-    value_format: Literal["auto", "json", "arrow", "avro"] = Field("auto", description="How values are encoded.")
-    avro_schema: Path | None = Field(None, description="The .avsc file that Avro values were written with.")
-    schema_registry: str | None = Field(None, description="The URL of a Schema Registry.")
-    skip_lost: bool = Field(False, description="Go on when a topic no longer holds the stored position.")
-    broker_timeout: float = Field(10.0, gt=0, le=3600, description="Seconds to wait for a broker at the start.")
+    start_from: str = Field(
+        default="beginning", description="Where a new store starts: beginning, end, or an ISO 8601 time."
+    )
+    group: str = Field(
+        default="birchstream", description="The consumer group that lag tools can watch; empty for none."
+    )
+    value_format: Literal["auto", "json", "arrow", "avro"] = Field(
+        default="auto", description="How values are encoded."
+    )
+    avro_schema: Path | None = Field(default=None, description="The .avsc file that Avro values were written with.")
+    schema_registry: str | None = Field(default=None, description="The URL of a Schema Registry.")
+    skip_lost: bool = Field(default=False, description="Go on when a topic no longer holds the stored position.")
+    broker_timeout: float = Field(default=10.0, gt=0, le=3600, description="Seconds to wait for a broker at the start.")
 
-    tls: bool = Field(False, description="Connect to brokers with TLS. Any other TLS setting implies it.")
-    tls_ca: Path | None = Field(None, description="The certificates to trust (PEM), in place of the system's.")
-    tls_cert: Path | None = Field(None, description="The client's certificate (PEM).")
-    tls_key: Path | None = Field(None, description="The client's private key (PEM).")
-    tls_key_password: SecretStr | None = Field(None, description="The password of the private key.")
+    tls: bool = Field(default=False, description="Connect to brokers with TLS. Any other TLS setting implies it.")
+    tls_ca: Path | None = Field(default=None, description="The certificates to trust (PEM), in place of the system's.")
+    tls_cert: Path | None = Field(default=None, description="The client's certificate (PEM).")
+    tls_key: Path | None = Field(default=None, description="The client's private key (PEM).")
+    tls_key_password: SecretStr | None = Field(default=None, description="The password of the private key.")
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
-        None, description="Log in to brokers with this SASL mechanism."
+        default=None, description="Log in to brokers with this SASL mechanism."
     )
-    sasl_username: str | None = Field(None, description="The SASL user.")
-    sasl_password: SecretStr | None = Field(None, description="The SASL password.")
-    registry_username: str | None = Field(None, description="The Schema Registry's user.")
-    registry_password: SecretStr | None = Field(None, description="The Schema Registry's password.")
+    sasl_username: str | None = Field(default=None, description="The SASL user.")
+    sasl_password: SecretStr | None = Field(default=None, description="The SASL password.")
+    registry_username: str | None = Field(default=None, description="The Schema Registry's user.")
+    registry_password: SecretStr | None = Field(default=None, description="The Schema Registry's password.")
 
     @field_validator("partitions", mode="before")
     @classmethod

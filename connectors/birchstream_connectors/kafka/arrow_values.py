@@ -1,0 +1,43 @@
+"""Values that each hold an Arrow IPC stream or file, and tables of differing schemas as one."""
+
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+
+from birchstream_connectors.json_records import Decoded
+from birchstream_connectors.limits import MAX_CELLS
+from birchstream_connectors.sinks.schemas import conformed, widened
+from birchstream_connectors.tables import plain
+
+
+def decode_arrow(values: pa.LargeBinaryArray) -> Decoded:
+    tables, rows, bad, reasons = [], np.zeros(len(values), np.int64), [], []
+    for index, value in enumerate(values):
+        try:
+            tables.append(_read(value.as_buffer()))
+            rows[index] = tables[-1].num_rows
+        except (pa.ArrowException, OSError, ValueError) as error:
+            bad.append(index)
+            reasons.append(f"not valid Arrow IPC: {str(error).splitlines()[0][:200]}")
+    return Decoded(stack(tables), np.repeat(np.arange(len(values)), rows), np.array(bad, np.int64), reasons)
+
+
+def _read(value: pa.Buffer) -> pa.Table:
+    if value.address % 8:  # Arrow's kernels expect aligned buffers.
+        value = pa.py_buffer(value.to_pybytes())
+    opener = pa.ipc.open_file if value[:6].to_pybytes() == b"ARROW1" else pa.ipc.open_stream
+    table = opener(value).read_all()
+    if table.num_rows * max(1, table.num_columns) > MAX_CELLS:
+        raise ValueError(f"more than the limit of {MAX_CELLS:,} cells")
+    table.validate(full=True)
+    return plain(table)
+
+
+def stack(tables: list[pa.Table]) -> pa.Table:
+    """Concatenate. A column that some tables lack is null there, and one whose types conflict becomes text."""
+    tables = [table for table in tables if table.num_rows] or [pa.table({})]
+    if all(table.schema == tables[0].schema for table in tables):
+        return pa.Table.from_batches([batch for table in tables for batch in table.to_batches()], tables[0].schema)
+    schema = reduce(widened, (table.schema for table in tables))
+    return pa.concat_tables(conformed(table, schema) for table in tables)

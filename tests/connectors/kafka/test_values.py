@@ -1,0 +1,169 @@
+import base64
+import gzip
+import json
+import pickle
+import threading
+import uuid
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pyarrow as pa
+import pytest
+
+from birchstream_connectors.kafka import KafkaOptions, KafkaSource
+from birchstream_connectors.source import SourceError
+from tests.broker import free_port
+from tests.connectors.kafka.helpers import avro, column, event, events, ipc, produce, read_all, record, rejected, rows
+
+FIRST = record("Event", n="long")
+PLACE = record("Place", lat="double")
+SECOND = record("Event", n="long", place=["null", "Place"])
+GUID = uuid.UUID(int=77)
+
+
+def prefixed(schema_id, body):
+    return b"\0" + schema_id.to_bytes(4) + body
+
+
+@pytest.fixture
+def registry():
+    """A Schema Registry's read calls. It answers 503 `outages` times, and then only to the user "me"."""
+    entries = {
+        "/schemas/ids/1": {"schema": json.dumps(FIRST)},
+        f"/schemas/guids/{GUID}": {"schema": json.dumps(FIRST), "schemaType": "AVRO"},
+        "/schemas/ids/2": {
+            "schema": json.dumps(SECOND),
+            "references": [{"name": "Place", "subject": "a/b", "version": 3}],
+        },
+        "/subjects/a%2Fb/versions/3": {"schema": json.dumps(PLACE)},
+        "/schemas/ids/3": {"schema": "{}", "schemaType": "JSON"},
+        "/schemas/ids/4": {"schema": "", "schemaType": "PROTOBUF"},
+    }
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = entries.get(self.path.partition("?")[0])
+            status = 200 if body else 404
+            if self.headers["Authorization"] != "Basic " + base64.b64encode(b"me:hunter2").decode():
+                status, body = 401, None
+            if server.outages:
+                status, body, server.outages = 503, None, server.outages - 1
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body or {"error_code": 404 if "wrong" in self.path else 40403}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.outages = 0
+        url = f"http://127.0.0.1:{server.server_port}"
+        server.options = {"schema_registry": url, "registry_username": "me", "registry_password": "hunter2"}
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def topic_with(broker, values):
+    topic = broker.create_topic()
+    produce(broker, topic, values, linger_ms=100)
+    return broker.url(topic)
+
+
+def test_poison_is_rejected_by_offset_and_its_neighbours_are_kept(broker):
+    poison = [
+        b"",
+        b"null",
+        b"{",
+        b'{"n": 1}{"n": 2}',
+        b'{"n": 1}\n{"n": 2}',
+        b"[1]",
+        b"\xff\xfe",
+        b"\0",
+        b"\xff" * 9,
+        b"A",
+    ]
+    values = [value for number, bad in enumerate(poison) for value in (bad, event(number))]
+    url = topic_with(broker, [*values, None, json.dumps({"n": 10}, indent=2)])
+    chunks = read_all(url)
+    assert column(chunks) == list(range(11))
+    assert [offset for chunk in chunks for offset in chunk.offsets] == [*range(1, 20, 2), 21]
+    assert [row["position"] for row in rejected(chunks)] == [f"{url.split('/')[-1]}/0:{n}" for n in range(0, 20, 2)]
+    assert rejected(chunks)[1]["raw"] == "null" and sum(chunk.tombstones for chunk in chunks) == 1
+
+
+def test_arrow_values(broker):
+    first, second = pa.table({"n": [0, 1, 2], "a": ["x", None, "z"]}), pa.table({"n": [3.0], "a": [7], "b": [True]})
+    values = [ipc(first), ipc(first)[:-40], ipc(first[:0]), ipc(second, pa.ipc.new_file), event(4), ipc(first)]
+    chunks = read_all(topic_with(broker, values))
+    assert column(chunks) == [0, 1, 2, 3, 4, 0, 1, 2]
+    assert [offset for chunk in chunks for offset in chunk.offsets] == [0, 0, 0, 3, 4, 5, 5, 5]
+    assert [str(row.get("a")) for row in rows(chunks)][:5] == ["x", "None", "z", "7", "None"]
+    assert [row["reason"][:19] for row in rejected(chunks)] == ["not valid Arrow IPC"]
+
+
+def test_avro_by_a_schema_file(broker, tmp_path):
+    (schema := tmp_path / "event.avsc").write_text(json.dumps(FIRST))
+    values = [avro(FIRST, {"n": n}) for n in (0, -1, 300)]
+    chunks = read_all(topic_with(broker, [*values, prefixed(1, values[2]), event(1)]), avro_schema=schema)
+    assert column(chunks) == [0, -1, 300]
+    assert len(rejected(chunks)) == 2 and "--schema-registry" in rejected(chunks)[0]["reason"]
+    schema.write_text('{"type": "recrod"}')
+    with pytest.raises(SourceError, match=r"Avro schema .*event\.avsc"):
+        KafkaSource("kafka://127.0.0.1/t", KafkaOptions(avro_schema=schema))
+
+
+def test_every_wire_format_of_a_registry_that_is_down_at_first(broker, registry):
+    registry.outages = 2
+    values = [
+        prefixed(1, avro(FIRST, {"n": 0})),
+        prefixed(2, avro(record("Event", n="long", place=["null", PLACE]), {"n": 1, "place": {"lat": 0.5}})),
+        prefixed(9, b"\0"),
+        b"\1" + GUID.bytes + avro(FIRST, {"n": 2}),
+        {"value": avro(FIRST, {"n": 3}), "headers": [("a", b"b"), ("__value_schema_id", b"\1" + GUID.bytes)]},
+        prefixed(3, event(4)),
+        prefixed(4, b"\0\x08\x01"),
+        event(5),
+        prefixed(1, b"\x80"),
+        prefixed(1, avro(FIRST, {"n": 6})),
+    ]
+    chunks = read_all(topic_with(broker, values), **registry.options)
+    assert column(chunks) == list(range(7)) and rows(chunks)[1]["place"] == {"lat": 0.5}
+    unknown, protobuf, cut = (row["reason"] for row in rejected(chunks))
+    assert "schema 9" in unknown and "Protobuf" in protobuf and "not Avro" in cut
+
+
+def test_json_behind_a_prefix_needs_no_registry(broker):
+    assert column(read_all(topic_with(broker, [prefixed(3, value) for value in events(5)]))) == list(range(5))
+
+
+def test_a_registry_that_cannot_be_used_stops_the_run(broker, registry):
+    url = topic_with(broker, [event(0), prefixed(1, avro(FIRST, {"n": 1}))])
+    for change, message in [
+        ({"registry_password": "wr0ng"}, "refused the login"),
+        ({"schema_registry": registry.options["schema_registry"] + "/wrong"}, "does not answer as a Schema Registry"),
+        ({"schema_registry": f"http://127.0.0.1:{free_port()}", "broker_timeout": 0.5}, "Cannot reach the Schema"),
+    ]:
+        with pytest.raises(SourceError, match=message) as raised:
+            read_all(url, **{**registry.options, **change})
+        assert "wr0ng" not in str(raised.value) and "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("value", "guess"),
+    [
+        (prefixed(1, b"\x02"), "Schema Registry"),
+        (b"\x08\x96\x01\x12\x03abc", "Protobuf"),
+        (gzip.compress(event(1)), "gzip"),
+        (pickle.dumps({"n": 1}), "pickle"),
+        (b"\x81\xa1n\x01", "MessagePack"),
+        (b"1.5,2.5,red", "CSV"),
+    ],
+)
+def test_an_unknown_encoding_is_described_and_uses_up_nothing(broker, value, guess):
+    url = topic_with(broker, [value] * 150)
+    seen = []
+    with closing(KafkaSource(url)) as source, pytest.raises(SourceError, match=f"looks like .*{guess}"):
+        seen.extend(source.read({}))
+    assert {place["offset"] for chunk in seen for place in chunk.positions.values()} == {0}
+    assert len(rejected(read_all(url, value_format="json"))) == 150
