@@ -50,8 +50,9 @@ class Engine(Queries):
         self._after_commit: Callable[[Any], Any] = lambda positions: None
         self._savepoint: Savepoint | None = None
         self._changed, self._replayable, self._closed = False, True, False
-        self._saved_at, self._saving_took, self._pruned_at = time.monotonic(), 0.0, 0
+        self._saved_at, self._saving_took = time.monotonic(), 0.0
         self._durable = store is not None
+        self._lag: int | None = None
         self._folder = SpillFolder() if store is None else Folder(store)
         try:
             self._resume(self._folder.resume(self.options.accept_loss) if self._durable else None)
@@ -130,6 +131,7 @@ class Engine(Queries):
             try:
                 if not self._closed and self._state.whole:
                     self.checkpoint()
+                    self._show("closed")
             finally:
                 self._closed = True
                 self._folder.close()
@@ -213,6 +215,7 @@ class Engine(Queries):
             elif self._savepoint is None and replayable:
                 self._savepoint = Savepoint(self._state)
             results = self._consume(chunk)
+            self._lag = self._lag if chunk.lag is None else chunk.lag
             if len(chunk.table) or len(chunk.rejected) or chunk.positions:
                 self._changed, self._replayable = True, self._replayable and replayable
             if on_chunk:
@@ -238,6 +241,8 @@ class Engine(Queries):
         elif alerts and not (patient and self._durable and waited < 5 * self._saving_took):
             waited = self._every
         if waited >= self._every:
+            if not self._changed:
+                self._show("running")
             self._commit()
             self._publish()
 
@@ -257,13 +262,11 @@ class Engine(Queries):
             for _ in state.archive.tidy(model.now if model else 0, model.tree.scale if model else None):
                 self._spill()
             self._spill()
-            if (
-                model
-                and self.options.retention
-                and model.now - self._pruned_at >= min(HOUR, duration(self.options.retention))
-            ):
-                self._pruned_at = model.now
-                state.archive.drop_before((model.now - duration(self.options.retention)) // HOUR * HOUR)
+            if model and self.options.retention:
+                horizon = model.whole_frames_before(model.now - duration(self.options.retention))
+                if state.ledger.kept_from is None or horizon > state.ledger.kept_from:
+                    state.archive.drop_before(horizon)
+                    state.ledger.kept_from = horizon
 
     def _spill(self) -> None:
         if self._state.archive.full:
@@ -282,13 +285,22 @@ class Engine(Queries):
                     self._tidy()
                 if self._durable:
                     checkpoint = saving.view(self._state, *saving.EVERYTHING)
-                    checkpoint.facts["status"]["checkpoint_time"] = iso(as_datetime(time.time_ns() // 1000))
+                    checkpoint.facts["writer"] = self._signs_of_life("running")
                     with self._storage_errors():
                         self._folder.commit(checkpoint, self._replayable)
                     self._after_commit(dict(self._state.ledger.places))
                 self._changed, self._replayable = False, True
             self._saving_took = time.monotonic() - started
         self._saved_at = time.monotonic()
+
+    def _signs_of_life(self, state: str) -> dict[str, Any]:
+        now = iso(as_datetime(time.time_ns() // 1000))
+        return {"state": state, "checkpoint_time": now, "checkpoint_every": self._every, "lag": self._lag}
+
+    def _show(self, state: str) -> None:
+        """Tell readers how the writer is, without a new checkpoint."""
+        with self._storage_errors():
+            self._folder.amend({"writer": self._signs_of_life(state)})
 
     @contextlib.contextmanager
     def _storage_errors(self) -> Iterator[None]:

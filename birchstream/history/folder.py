@@ -7,6 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -87,6 +88,12 @@ class Folder:
         self.last = checkpoint
         # 5. Delete the files that neither manifest names.
         self.sweep([])
+
+    def amend(self, facts: dict[str, Any]) -> None:
+        """Change facts of the last checkpoint that no result depends on."""
+        if self.last:
+            self.last = Checkpoint(self.last.facts | facts, self.last.parts)
+            self._replace(CURRENT, self.last)
 
     def sweep(self, wanted: Iterable[Part]) -> None:
         """Delete the files that are neither committed nor `wanted`."""

@@ -94,6 +94,11 @@ class Frames:
         return (width < HOUR) & (HOUR % width == 0)
 
 
+def coarsest(frame: int) -> int:
+    """How wide frames of this width become with age."""
+    return HOUR if HOUR % frame == 0 else frame
+
+
 def condensed_labels(features: Features, count: int, scale: np.ndarray) -> np.ndarray:
     return macro.condense(fill_gaps(features, scale).scaled(scale), count)
 

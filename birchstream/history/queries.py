@@ -11,7 +11,7 @@ from birchstream.errors import DataError, OptionError
 from birchstream.history.parts import Checkpoint, Part, joined
 from birchstream.history.schemas import CHANGES, SNAPSHOTS, TIME
 from birchstream.options import QueryOptions, parse
-from birchstream.times import duration, instant
+from birchstream.times import as_datetime, duration, instant, iso
 from birchstream_connectors.source import REJECTED
 
 if TYPE_CHECKING:
@@ -108,6 +108,10 @@ def _clusters(checkpoint: Checkpoint, start: Any, end: Any, asked: QueryOptions)
     summary = named = Summary.of(chosen or latest[0])
     if low is not None or high is not None:
         frames, frame = checkpoint.of_kind("frames"), duration(options["frame"])
+        if (kept_from := checkpoint.facts["kept_from"]) is not None:
+            if high is not None and high <= kept_from:
+                raise OptionError(f"end: the store's retention keeps nothing before {iso(as_datetime(kept_from))}")
+            low = kept_from if low is None else max(low, kept_from)
         features, low, high = window(frames, low, high, frame, options["max_leaves"], named.scale)
         summary = Summary(features, named.scale, named.method, named.metric, named.unit, low, high)
     elif asked.n_clusters is None and asked.method is None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from birchstream.history.frames import Frames, condensed_labels
+from birchstream.history.frames import Frames, coarsest, condensed_labels
 from birchstream.history.parts import Part
 from birchstream.times import HOUR
 from birchstream.tree.features import Features
@@ -15,7 +15,7 @@ _FOREVER = 2**62
 
 def overlapping(parts: Sequence[Part], start: int | None, end: int | None, frame: int) -> list[Part]:
     """The parts that a window may need, however its edges are rounded."""
-    low, high = _rounded(start, end, HOUR if HOUR % frame == 0 else frame)
+    low, high = _rounded(start, end, coarsest(frame))
     return [part for part in parts if part.facts["start"] < high and part.facts["end"] > low]
 
 

@@ -31,6 +31,8 @@ class Ledger:
     rows_rejected: int = 0
     tombstones: int = 0
     raw_bytes: int = 0
+    kept_from: int | None = None
+    """The event time before which retention has dropped the history."""
     recent: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     """The numbers of the rejected rows among the last 1,000."""
     places: list[list] = field(default_factory=list)

@@ -14,7 +14,7 @@ from birchstream.anomaly import Monitor
 from birchstream.encoding import Encoder
 from birchstream.errors import OptionError
 from birchstream.history.archive import Archive
-from birchstream.history.frames import NO_CELL, Frames
+from birchstream.history.frames import NO_CELL, Frames, coarsest
 from birchstream.history.open_frames import OpenFrames
 from birchstream.history.summary import Summary
 from birchstream.options import EngineOptions
@@ -134,6 +134,11 @@ class Model:
         rows = float(summary.features.weight.sum() + summary.faded)
         facts = {"snapshot": self.schedule.number, "time": self.now, "rows": rows, "n_clusters": len(summary.ids)}
         self.archive.add_snapshot(summary.part("snapshot", **facts))
+
+    def whole_frames_before(self, time: int) -> int:
+        """The last moment up to `time` that no frame spans, now or once it is merged."""
+        step = coarsest(self._frame)
+        return time // step * step
 
     def close_frames(self) -> None:
         self._archive_frames(self.frames.take())

@@ -49,6 +49,7 @@ def view(state: State, *kinds: str) -> Checkpoint:
         "options": stored_options(state.options),
         "encoder": model and model.encoder.state(),
         "clock": model and model.now,
+        "kept_from": state.ledger.kept_from,
         "status": _status(state, shown) | {"problem": problem},
     }
     return Checkpoint(facts, parts)
@@ -108,5 +109,6 @@ def _status(state: State, shown: State) -> dict[str, Any]:
         "columns": model.encoder.report() if model else [],
         "positions": ledger.positions,
         "warming_up": state.model is None,
-        "clock": model and iso(as_datetime(model.now)),
+        "open_groups": len(model.monitor.open_groups()) if model else 0,
+        "clock": iso(as_datetime(model.now)) if model and model.schedule.timed else None,
     }

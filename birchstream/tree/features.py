@@ -132,7 +132,7 @@ def _combine(mean: simd.Vector, ssd: simd.Vector, other: simd.Vector, weight: si
 
 
 @inline
-def _combine_present(
+def combine_present(
     mean: simd.Vector, ssd: simd.Vector, present: simd.Vector, other: simd.Vector, other_present: simd.Vector
 ) -> tuple:
     """As `_combine`, with a weight for each column, which may be zero on either side."""
@@ -163,7 +163,7 @@ def add_row(
         means, deviations = simd.load(mean, to), simd.load(ssd, to)
         if nulls:
             brought = simd.where(values == values, simd.splat(weight), 0.0)
-            means, deviations, weights = _combine_present(means, deviations, simd.load(present, to), values, brought)
+            means, deviations, weights = combine_present(means, deviations, simd.load(present, to), values, brought)
             simd.store(present, to, weights)
         else:
             means, deviations = _combine(means, deviations, values, held, share)
@@ -186,7 +186,7 @@ def add_feature(pools: tuple, pool: int, features: tuple, feature: int, nulls: b
         deviations = simd.load_first(ssd, to, left) + simd.load_first(other_ssd, at, left)
         if nulls:
             weights, brought = simd.load_first(present, to, left), simd.load_first(other_present, at, left)
-            means, deviations, weights = _combine_present(means, deviations, weights, other, brought)
+            means, deviations, weights = combine_present(means, deviations, weights, other, brought)
             simd.store_first(present, to, weights, left)
         else:
             means, deviations = _combine(means, deviations, other, held, share)

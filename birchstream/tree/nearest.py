@@ -45,6 +45,9 @@ class Nearest:
         self._blur = _TRUSTED * np.einsum("ij,ij->i", offsets, offsets)
         self._crowded = np.full(count, -1, np.int8)
 
+    def __reduce__(self) -> tuple:
+        return Nearest, (self.points, self.scale)
+
     def find(self, rows: np.ndarray, *, nulls: bool = False, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The index of each row's nearest point, and the exact squared distance to it.
 

@@ -12,7 +12,7 @@ class Trail:
 
     def add(self, entries: np.ndarray) -> None:
         """Note the entries of the batch's rows in the open block: `-1 - i` stands for the block's waiting row i."""
-        self._open = entries
+        self._open = np.concatenate([self._open, entries]) if len(self._open) else entries
 
     def end_block(self, inserted: np.ndarray, moves: np.ndarray | None) -> None:
         """Note where the waiting rows went, and the new numbers of the entries from before, if they changed."""
