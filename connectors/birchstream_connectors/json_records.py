@@ -92,7 +92,7 @@ class JsonDecoder:
         while True:
             scan = js.scan(data, bounds[:-1], np.where(verdicts, bounds[:-1], bounds[1:]))
             verdicts[:] = np.where(verdicts, verdicts, scan.verdicts)
-            plan = Plan(data, scan, self._schema)
+            plan = Plan(data, scan)
             if not len(plan.crowding):
                 break
             crowding = np.flatnonzero(np.isin(scan.tape[:, js.FIELD], plan.crowding))

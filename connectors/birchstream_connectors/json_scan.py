@@ -7,7 +7,8 @@ Finding the culprits by bisection costs most of the rate at 1% of them; one pass
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from birchstream_connectors.jit import helper, inline, kernel
 
 MAX_DEPTH = 64
 
@@ -31,10 +32,6 @@ ESCAPES, TRUE, FALSE, NOTHING, NAN, INFINITY, INT64_MAX = (
     for word in (b'"\\/bfnrt', b"true", b"false", b"null", b"NaN", b"Infinity", b"9223372036854775807")
 )
 
-kernel = njit(cache=True, nogil=True)
-# Without reference counts on its array arguments, a helper costs no more than its body.
-helper = njit(nogil=True, _nrt=False, forceinline=True)
-
 
 class Scan(NamedTuple):
     verdicts: np.ndarray
@@ -56,12 +53,12 @@ def scan(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Scan:
     return Scan(verdicts, first_values, tape[: first_values[-1]], fields[:n_fields])
 
 
-@helper
+@inline
 def _at(data: np.ndarray, i: int, end: int) -> int:
     return data[np.uint64(i)] if i < end else 0
 
 
-@helper
+@inline
 def _skip_space(data: np.ndarray, i: int, end: int) -> int:
     byte = _at(data, i, end)
     while byte <= SPACE and byte in (SPACE, NEWLINE, RETURN, TAB):
@@ -70,14 +67,14 @@ def _skip_space(data: np.ndarray, i: int, end: int) -> int:
     return i
 
 
-@helper
+@inline
 def _skip_digits(data: np.ndarray, i: int, end: int) -> int:
     while ZERO <= _at(data, i, end) <= NINE:
         i += 1
     return i
 
 
-@helper
+@inline
 def _spells(data: np.ndarray, i: int, end: int, word: np.ndarray) -> bool:
     k = 0
     while k < len(word) and _at(data, i + k, end) == word[k]:
@@ -85,7 +82,7 @@ def _spells(data: np.ndarray, i: int, end: int, word: np.ndarray) -> bool:
     return k == len(word)
 
 
-@helper
+@inline
 def _code_unit(data: np.ndarray, i: int, end: int) -> int:
     """The value of the escape \\uXXXX at `i`, or -1."""
     if _at(data, i, end) != BACKSLASH or _at(data, i + 1, end) != LOWER_U:
@@ -102,7 +99,7 @@ def _code_unit(data: np.ndarray, i: int, end: int) -> int:
     return unit
 
 
-@njit(nogil=True, _nrt=False)
+@helper
 def _skip_escape(data: np.ndarray, i: int, end: int) -> int:
     for letter in ESCAPES:
         if _at(data, i + 1, end) == letter:
@@ -113,7 +110,7 @@ def _skip_escape(data: np.ndarray, i: int, end: int) -> int:
     return -1 if unit < 0 or 0xD800 <= unit < 0xE000 else i + 6
 
 
-@helper
+@inline
 def _skip_string(data: np.ndarray, i: int, end: int) -> int:
     """The end of the string that opens at `i`, or -1."""
     i += 1
@@ -127,7 +124,7 @@ def _skip_string(data: np.ndarray, i: int, end: int) -> int:
     return -1
 
 
-@njit(nogil=True, _nrt=False)
+@helper
 def _word(data: np.ndarray, i: int, unsigned: int, end: int) -> tuple[int, int]:
     """The kind and end of a value that is spelled out. NaN and Infinity count, as Python writes them."""
     for word, kind in ((NOTHING, NULL), (TRUE, BOOLEAN), (FALSE, BOOLEAN), (NAN, NOT_A_NUMBER), (INFINITY, HUGE)):
@@ -137,7 +134,7 @@ def _word(data: np.ndarray, i: int, unsigned: int, end: int) -> tuple[int, int]:
     return NULL, -1
 
 
-@helper
+@inline
 def _overflows(data: np.ndarray, start: int, stop: int) -> bool:
     if stop - start != len(INT64_MAX):
         return stop - start > len(INT64_MAX)
@@ -147,7 +144,7 @@ def _overflows(data: np.ndarray, start: int, stop: int) -> bool:
     return data[start + k] > INT64_MAX[k]
 
 
-@helper
+@inline
 def _scalar(data: np.ndarray, i: int, end: int) -> tuple[int, int]:
     """The kind of the scalar at `i`, and its end or -1."""
     if _at(data, i, end) == QUOTATION:
@@ -176,7 +173,7 @@ def _scalar(data: np.ndarray, i: int, end: int) -> tuple[int, int]:
     return HUGE if _overflows(data, unsigned, stop) else INTEGER, stop
 
 
-@helper
+@inline
 def _find_field(
     data: np.ndarray, parent: int, start: int, stop: int, fields: np.ndarray, slots: np.ndarray, unused: int
 ) -> int:
@@ -275,7 +272,7 @@ def count_kinds(tape: np.ndarray, counts: np.ndarray) -> None:
         counts[tape[value, FIELD], tape[value, KIND]] += 1
 
 
-@helper
+@inline
 def _copy(data: np.ndarray, start: int, stop: int, out: np.ndarray, used: int) -> int:
     """Copy onto one line: in a valid document, control characters are only white space."""
     for k in range(stop - start):

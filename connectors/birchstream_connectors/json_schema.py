@@ -21,9 +21,9 @@ SCALARS = {
 
 
 class Plan:
-    """The schema of scanned documents. `known` is the last one, which settles whether a mixed field is nested."""
+    """The schema of scanned documents."""
 
-    def __init__(self, data: np.ndarray, scan: js.Scan, known: pa.Schema) -> None:
+    def __init__(self, data: np.ndarray, scan: js.Scan) -> None:
         self._data, self._fields = data, scan.fields
         self._counts = np.zeros((len(scan.fields), js.OBJECT + 1), np.int64)
         js.count_kinds(scan.tape, self._counts)
@@ -39,21 +39,20 @@ class Plan:
         self.crowding = columns[np.argsort(-self._uses[columns], kind="stable")[room:]]
         """The rarest columns, for which a table of so many rows has no room."""
         self._room = room - len(columns)
-        self.schema = pa.schema(self._struct(np.setdiff1d(columns, self.crowding), pa.struct(known)))
+        self.schema = pa.schema(self._struct(np.setdiff1d(columns, self.crowding)))
 
     def _members(self, owners: list[int], named: bool) -> np.ndarray:
         spans = zip(*np.searchsorted(self._parents, [owners, np.add(owners, 1)]), strict=True)
         members = np.concatenate([self._by_parent[first:last] for first, last in spans])
         return members[(self._fields[members, js.NAME_END] > self._fields[members, js.NAME_START]) == named]
 
-    def _struct(self, members: np.ndarray, known: pa.DataType) -> pa.StructType:
+    def _struct(self, members: np.ndarray) -> pa.StructType:
         spellings: dict[str, list[int]] = {}  # "é" and "\u00e9" are one name
         for member, (_, start, end, _) in zip(members.tolist(), self._fields[members].tolist(), strict=True):
             spellings.setdefault(json.loads(self._data[start:end].tobytes()), []).append(member)
-        types = {field.name: field.type for field in known} if pa.types.is_struct(known) else {}
-        return pa.struct({name: self._type(field, types.get(name, pa.null())) for name, field in spellings.items()})
+        return pa.struct({name: self._type(field) for name, field in spellings.items()})
 
-    def _type(self, field: list[int], known: pa.DataType) -> pa.DataType:
+    def _type(self, field: list[int]) -> pa.DataType:
         counts = self._counts[field].sum(axis=0)
         counts[[js.NULL, js.NOT_A_NUMBER]] = 0
         kinds = frozenset(np.flatnonzero(counts).tolist())
@@ -61,17 +60,16 @@ class Plan:
             return SCALARS[kinds]
 
         # A placeholder among objects becomes null, or it would hide every field of its neighbours.
-        if counts[js.OBJECT] and (pa.types.is_struct(known) or counts[js.OBJECT] == counts.max()):
+        if 2 * counts[js.OBJECT] > counts.sum():
             members = self._members(field, named=True)
             sparse = 2 * self._uses[members].sum() < counts[js.OBJECT] * len(members)
             if not (sparse and len(members) > min(MAP_KEYS, self._room)) and len(members) <= MAX_COLUMNS:
                 self._room -= len(members)
                 self._edit(field, kinds - {js.OBJECT}, js.BLANK)
-                return self._struct(members, known)
+                return self._struct(members)
         elif kinds == {js.ARRAY}:
             elements = self._members(field, named=False).tolist()
-            inner = known.value_type if pa.types.is_list(known) else pa.null()
-            return pa.list_(self._type(elements, inner) if elements else pa.null())
+            return pa.list_(self._type(elements) if elements else pa.null())
         self._edit(field, kinds - {js.STRING}, js.QUOTE)
         return pa.string()
 

@@ -11,14 +11,16 @@ class SourceOptions(KafkaOptions):
     """How to read files and topics. Whatever is left unset comes from a file's name and first lines."""
 
     format: Literal["parquet", "arrow", "csv", "tsv", "jsonl"] | None = Field(
-        None, description="The format of the files, when their names and contents do not show it."
+        default=None, description="The format of the files, when their names and contents do not show it."
     )
-    delimiter: str | None = Field(None, description="The character between the cells of a CSV file; or tab, or space.")
-    quote: str = Field('"', max_length=1, description="The character that quotes a cell; empty for none.")
-    skip_rows: int | None = Field(None, ge=0, description="How many lines come before a CSV file's header.")
-    header: bool | None = Field(None, description="Whether a CSV file starts with the names of its columns.")
-    encoding: str = Field("utf-8", description="The encoding of text files, such as cp1252 or utf-16.")
-    follow: bool = Field(False, description="Keep waiting for new files and new lines.")
+    delimiter: str | None = Field(
+        default=None, description="The character between the cells of a CSV file; or tab, or space."
+    )
+    quote: str = Field(default='"', max_length=1, description="The character that quotes a cell; empty for none.")
+    skip_rows: int | None = Field(default=None, ge=0, description="How many lines come before a CSV file's header.")
+    header: bool | None = Field(default=None, description="Whether a CSV file starts with the names of its columns.")
+    encoding: str = Field(default="utf-8", description="The encoding of text files, such as cp1252 or utf-16.")
+    follow: bool = Field(default=False, description="Keep waiting for new files and new lines.")
 
     @field_validator("delimiter")
     @classmethod

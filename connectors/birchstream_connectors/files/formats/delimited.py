@@ -1,0 +1,150 @@
+"""CSV, TSV and their kin. A column is typed where that loses nothing, and is text otherwise."""
+
+import codecs
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from birchstream_connectors.files.formats import delimited_scan, dialect
+from birchstream_connectors.files.reading import Piece, Reading
+from birchstream_connectors.files.text import Parsed, Text
+from birchstream_connectors.limits import MAX_RECORD_BYTES
+from birchstream_connectors.records import TOO_LONG, not_utf8, spans
+
+BLOCK_BYTES = 1 << 20
+NUMBER = re.compile(r"-?(0|[1-9]\d*|(?=\.\d))(\.\d*)?([eE][-+]?\d+)?")
+FRACTION = re.compile(r"-?\d*\.\d+([eE][-+]?\d+)?")
+DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
+CODE = r"^(\+|-?0[^.]|-?\d{16,}$|\d+[eE]\d+$)"
+"""What a number would not give back as it was written: a phone number, 007, a long id, 12E3."""
+TOTALS = re.compile(rb'"?((grand )?totals?|sum):?"?[,;|\t]', re.IGNORECASE)
+
+
+def read(reading: Reading) -> Iterator[Piece]:
+    text = Text(reading)
+    sample = text.sample(dialect.enough, reading.options.skip_rows or 0)
+    layout = sample and dialect.sniff(reading.name, sample, reading.options)
+    if layout:
+        yield from text.pieces(Parser(layout, reading.options.quote).parse, layout.data_start)
+
+
+class Parser:
+    def __init__(self, layout: dialect.Dialect, quote: str) -> None:
+        self._layout, self._quote = layout, quote
+        columns = {name: [row[index] for row in layout.rows if row[index]] for index, name in enumerate(layout.names)}
+        # Beside decimal commas, 1.234 may well be a thousand and more.
+        self._points_are_decimal = layout.delimiter == "," or not any(
+            DECIMAL_COMMA.fullmatch(cell) for row in layout.rows for cell in row
+        )
+        self._text = {name for name, cells in columns.items() if 2 * _count(NUMBER, cells) < len(cells)}
+        self._floats = {
+            name
+            for name, cells in columns.items()
+            if self._points_are_decimal and _count(FRACTION, cells) and _count(NUMBER, cells) == len(cells)
+        }
+        self._totals_are_data = any(TOTALS.match(f"{row[0]},".encode()) for row in layout.rows[:-1])
+
+    def parse(self, window: bytes, final: bool) -> Parsed | None:
+        width = len(self._layout.names)
+        records = delimited_scan.split(window, final, self._layout.delimiter, self._quote, width)
+        if not len(records.cells):
+            return None
+        size, raws = int(records.bounds[-1]), spans(window, records.bounds)
+        reasons = self._faults(records, raws, final and size == len(window))
+        bad = np.array(sorted(reasons), np.int64)
+        good = records.cells == width
+        good[bad] = False
+
+        data, lengths = np.frombuffer(window, np.uint8, size), np.diff(records.bounds)
+        if records.padding is not None or not good.all():
+            keep = np.repeat(good, lengths)
+            data = data[keep if records.padding is None else keep & ~records.padding[:size]]
+        table = pa.table({})
+        if good.any():
+            table = self._table(
+                pa.py_buffer(data),
+                lengths.max(),
+                bool((np.diff(records.lines) > 1).any() or self._quote.encode() in raws[-1].as_py()),
+            )
+        lines = records.lines[:-1]
+        why = [reasons[index] for index in bad.tolist()]
+        return Parsed(size, int(records.lines[-1]), table, lines[good], lines[bad], why, raws.take(bad))
+
+    def _faults(self, records: delimited_scan.Records, raws: pa.LargeBinaryArray, last: bool) -> dict[int, str]:
+        """Why each bad record is bad."""
+        width, cells, header = len(self._layout.names), records.cells, self._layout.header
+        ragged = np.flatnonzero((cells != width) & (cells != delimited_scan.BLANK))
+        reasons = {
+            index: "a quote is not closed"
+            if found == delimited_scan.OPEN_QUOTE
+            else f"{found} cells in place of {width}"
+            for index, found in zip(ragged.tolist(), cells[ragged].tolist(), strict=True)
+        }
+        reasons |= dict.fromkeys(not_utf8(raws), "not UTF-8 text; --encoding names another encoding")
+        reasons |= dict.fromkeys(np.flatnonzero(np.diff(records.bounds) > MAX_RECORD_BYTES).tolist(), TOO_LONG)
+        if header and not dialect.FIGURE.fullmatch(self._layout.names[-1]):
+            for written in (header, codecs.BOM_UTF8 + header):
+                for index in pc.indices_nonzero(pc.starts_with(raws, written)).to_pylist():
+                    if raws[index].as_py().rstrip(b"\r\n") == written:
+                        reasons[index] = "the header again"
+        if last and not self._totals_are_data and cells.any():
+            index = int(np.flatnonzero(cells)[-1])
+            if TOTALS.match(raws[index].as_py()):
+                reasons[index] = "a row of totals"
+        return reasons
+
+    def _table(self, data: pa.Buffer, longest: int, multiline: bool) -> pa.Table:
+        names = self._layout.names
+
+        def parse(floats: set[str]) -> pa.Table:
+            types = {name: pa.float64() if name in floats else pa.string() for name in names}
+            return pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    column_names=names, block_size=max(BLOCK_BYTES, 2 * longest, 1024 * len(names))
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._layout.delimiter, quote_char=self._quote or False, newlines_in_values=multiline
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False, column_types=types, null_values=[""], strings_can_be_null=True
+                ),
+            )
+
+        try:
+            table = parse(self._floats)
+        except pa.ArrowInvalid:
+            table, self._floats = parse(set()), set()
+        columns = zip(names, table.columns, strict=True)
+        settled = self._text | self._floats
+        return pa.table([cells if name in settled else self._typed(name, cells) for name, cells in columns], names)
+
+    def _typed(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        if cells.null_count == len(cells):
+            return pa.chunked_array([pa.nulls(len(cells))])
+        bare = pc.ascii_trim_whitespace(cells)
+        if (integers := _cast(bare, pa.int64())) is not None:
+            codes = pc.and_(pc.less(bare, "1"), pc.not_equal(bare, "0"))
+            suspects = bare.filter(pc.and_not(codes, pc.less(integers, 0)))
+            return cells if len(suspects) else integers
+        floats = _cast(bare, pa.float64()) if self._points_are_decimal else None
+        if floats is None or pc.any(pc.match_substring_regex(bare, CODE)).as_py():
+            return cells
+        self._floats.add(name)
+        return floats
+
+
+def _count(pattern: re.Pattern[str], cells: list[str]) -> int:
+    return sum(pattern.fullmatch(cell) is not None for cell in cells)
+
+
+def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    try:
+        cells[:64].cast(kind)  # a cast that fails is slow, so try a few first
+        return cells.cast(kind)
+    except pa.ArrowInvalid:
+        return None

@@ -1,0 +1,63 @@
+"""What a format's reader is given, and what it gives back."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from birchstream_connectors.options import SourceOptions
+from birchstream_connectors.source import REJECTED, SourceError
+
+Cursor = dict[str, Any]
+"""Where a reader stands in one file, as JSON values."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    name: str
+    stream: Any
+    """The decompressed bytes, from their start."""
+    options: SourceOptions
+    cursor: Cursor = field(default_factory=dict)
+    seekable: bool = False
+    unchanged: bool = False
+    """Whether the file has the size and time that it had at `cursor`."""
+    watched: bool = False
+    """Whether this process has itself read up to `cursor`, so that a quick check of the past will do."""
+    growing: bool = False
+    """Whether the last line may be half written."""
+    live: bool = False
+    """Whether records are wanted as soon as they arrive."""
+    groups: slice = field(default_factory=lambda: slice(0, None, 1))
+    """The row groups to read."""
+
+    def changed(self) -> SourceError:
+        return SourceError(
+            f"{self.name} has changed since {self.cursor['rows']:,} of its rows were read, and not only by growing. "
+            "Give the new file another name, or use a new store."
+        )
+
+    @contextmanager
+    def random_access(self) -> Iterator[Any]:
+        """The bytes as a file, for the formats whose index is at the end."""
+        if self.seekable:
+            yield self.stream
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(self.stream, copy)
+            yield copy
+
+
+class Piece(NamedTuple):
+    table: pa.Table
+    offsets: np.ndarray
+    cursor: Cursor
+    """Where the reader stands after this piece, with the `rows` read so far, rejected ones too."""
+    rejected: pa.Table = REJECTED.empty_table()
+    share: float | None = None
+    """How much of the file has been read, if the bytes taken from it do not tell."""

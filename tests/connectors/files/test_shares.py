@@ -1,0 +1,63 @@
+import pickle
+from itertools import combinations
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from birchstream_connectors import SourceError, SourceOptions, overlap, split_source
+from tests.connectors.reading import drain, read
+
+
+def split(spec, parts, before=None):
+    openers = pickle.loads(pickle.dumps(split_source(spec, SourceOptions(), parts)))
+    return [drain(opener(), before and before[part].positions) for part, opener in enumerate(openers)]
+
+
+@pytest.mark.parametrize("parts", [2, 3, 16])
+def test_parts_read_every_row_once_as_files_arrive(tmp_path, parts):
+    pq.write_table(pa.table({"n": range(1000)}), tmp_path / "big.parquet", row_group_size=90)
+    for number in range(1000, 1006):
+        (tmp_path / f"part-{number}.csv").write_text(f"n\n{number}\n")
+    shares = split(tmp_path, parts)
+    assert sorted(n for share in shares for n in share.column("n")) == list(range(1006))
+    assert all(
+        n + 1 == row for share in shares for n, row in zip(share.column("n"), share.offsets, strict=True) if n < 1000
+    )
+    assert max(len(share.rows) for share in shares) < 1006 / parts + 90
+    for a, b in combinations(shares, 2):
+        assert a.positions.keys().isdisjoint(b.positions) and overlap(a.positions, b.positions) is None
+
+    (tmp_path / "a.csv").write_text("n\n-1\n")
+    assert [n for share in split(tmp_path, parts, shares) for n in share.column("n")] == [-1]
+
+
+def test_numbered_files_are_dealt_out_evenly(tmp_path):
+    for number in range(8):
+        (tmp_path / f"day-{number}.csv").write_text("n\n1\n")
+    assert [len(share.rows) for share in split(tmp_path, 4)] == [2] * 4
+
+
+def test_another_division_overlaps_and_cannot_resume(tmp_path):
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table({"n": range(120)}), path, row_group_size=10)
+    halves, thirds = split(path, 2), split(path, 3)
+    assert overlap(halves[0].positions, thirds[0].positions) == str(path)
+    assert overlap(halves[1].positions, read(path).positions) == str(path)
+    with pytest.raises(SourceError, match="among 3 workers, not 2"):
+        split(path, 2, thirds)
+
+
+def test_what_counts_as_the_same_records(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("n\n1\n")
+    first = read(path).positions
+    assert overlap(first, first) == str(path)
+    path.write_text("n\n2\n")
+    assert overlap(first, read(path).positions) is None
+    assert overlap({"offset": 5}, {"offset": 5}) is None
+
+
+def test_standard_input_cannot_be_divided():
+    with pytest.raises(SourceError, match="standard input"):
+        split_source("-", SourceOptions(), 2)
