@@ -51,6 +51,7 @@ class KafkaSource:
                 yield Chunk(pa.table({}))
             cursors = opening.result()
             prefetcher = Prefetcher(self._cluster, lambda *call: self._submit(self._requests, *call), cursors)
+            self._group.cursors = prefetcher.cursors
             # Pinned at once: after a crash, "the end" would be somewhere else.
             starts = {str(cursor.partition): position(cursor.partition, cursor.first) for cursor in cursors}
             yield Chunk(pa.table({}), positions=starts, lag=prefetcher.lag(), progress=prefetcher.progress())
@@ -75,7 +76,6 @@ class KafkaSource:
 
     def _chunks(self, prefetcher: Prefetcher) -> Iterator[Chunk]:
         decoding: deque[tuple[Future, int, float | None]] = deque()
-        self._group.cursors = prefetcher.cursors
         last = time.monotonic()
         while not self._cluster.closed.is_set():
             prefetcher.collect()
