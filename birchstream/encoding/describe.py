@@ -12,7 +12,8 @@ TOP_CATEGORIES = 10
 def describe(columns: list[Column], features: Features) -> tuple[pa.StructArray, pa.StructArray]:
     """A struct of centres and one of spreads, with a row for each feature and a field for each column."""
     deviation = np.sqrt(features.variance)
-    centers, spreads, mass = {}, {}, {}
+    centers, spreads = {}, {}
+    mass: dict[str, float] = {}
     for column in columns:
         mean, absent = features.mean[:, column.slots], features.present[:, column.slots] <= 0
         seen = features.present[:, column.start].sum()

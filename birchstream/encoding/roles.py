@@ -15,7 +15,7 @@ from birchstream.encoding import cells, times
 from birchstream.encoding.columns import FEATURE_ROLES, Column
 from birchstream.encoding.options import ColumnOptions
 from birchstream.encoding.tables import flat_names, flatten, is_list, is_text, plain
-from birchstream.encoding.tails import bend
+from birchstream.encoding.tails import bend, log_knee
 from birchstream.errors import DataError, OptionError
 
 WARM_UP_ROWS = 1000
@@ -74,7 +74,7 @@ def _wanted(name: str, options: ColumnOptions) -> bool:
 
 
 def _check_names(names: list[str], options: ColumnOptions) -> None:
-    exact = {"time": [options.time], "weight": [options.weight], "roles": list(options.roles)}
+    exact: dict[str, list] = {"time": [options.time], "weight": [options.weight], "roles": list(options.roles)}
     known = set(names)
     for option, listed in {**exact, "features": options.features or [], "ignore": options.ignore}.items():
         for entry in listed:
@@ -171,7 +171,7 @@ def _as_told(name: str, values: pa.Array, mark: str, options: ColumnOptions) -> 
         raise OptionError(f"Column {name!r} cannot be a vector: {column.reason}.")
     column.reason, column.decimal = reason, mark
     if role == "log":
-        column.origin, column.knee = bend(column.read(values), forced=True)
+        column.knee = log_knee(column.read(values))
     return column
 
 

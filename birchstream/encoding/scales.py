@@ -1,20 +1,79 @@
-"""The metric: one multiplier for each slot, from the unscaled leaf entries."""
+"""The metric: one multiplier for each slot, from the unscaled leaf entries.
+
+A column's unit is its spread within the groups that `valleys` finds. So a column that separates groups counts for
+more than one of noise, and with no groups every column is simply standardised.
+"""
 
 import numpy as np
 
 from birchstream.encoding.columns import Column
+from birchstream.encoding.spreads import DISCRETE_FLOOR, RARE, Spreads
 from birchstream.tree.features import Features
+
+_MOST_CELLS = 2**16
+"""Wide entries are thinned to about this many cells."""
+_ALIKE = 2.0
+"""Numeric columns whose spreads all lie within this factor are taken to share a unit, as coordinates do."""
+_VECTOR_COLUMNS = 16
+"""However long, a vector counts as at most this many columns."""
 
 
 def choose_scales(columns: list[Column], leaves: Features, previous: np.ndarray | None) -> np.ndarray:
-    variance = leaves.pooled().variance[0]
-    scales = np.ones(leaves.width)
-    for column in columns:
-        spread = np.sqrt(variance[column.slots].sum())
-        if column.role in ("category", "boolean"):
-            scales[column.slots] = 0.25
-        elif spread > 0:
-            scales[column.slots] = 1 / spread
-    if previous is not None and np.ptp(np.log(scales / previous)) < np.log(1.5):
-        return previous
-    return scales
+    """The scales for these leaf entries, or `previous` if it is close to them."""
+    starts, sizes = np.array([(column.start, column.size) for column in columns]).T
+    role = np.repeat([column.role for column in columns], sizes)
+
+    def by_column(values: np.ndarray) -> np.ndarray:
+        return np.repeat(np.add.reduceat(values, starts), sizes)
+
+    whole = leaves.pooled()
+    varies, total = whole.ssd[0] > 0, whole.variance[0]
+    units = np.zeros(leaves.width)  # Squared, like all spreads here.
+    if varies.any():
+        live = Features(leaves.weight, *(array[:, varies] for array in leaves.arrays[1:]))
+        units[varies] = _units(live, role[varies], total[varies], None if previous is None else previous[varies])
+    units = np.where(role == "vector", by_column(units) / np.minimum(np.repeat(sizes, sizes), _VECTOR_COLUMNS), units)
+    # A category that the groups explain counts for up to three times as much as one that they do not.
+    varies = by_column(total) > 0
+    unexplained = np.divide(by_column(units), by_column(total), out=np.ones(leaves.width), where=varies)
+    units = np.where(role == "category", np.minimum(unexplained, 1) + DISCRETE_FLOOR, units)
+    # A constant shows no unit, but a change by a tenth of its value should be seen.
+    guess = np.where((whole.mean[0] == 0) | (role != "numeric"), 1.0, np.maximum(np.abs(whole.mean[0]) / 10, 1e-100))
+    scales = 1 / np.where(units > 1e-290, np.sqrt(units), guess)
+    return previous if previous is not None and not _moved(np.log(scales / previous)[varies]) else scales
+
+
+def _units(features: Features, role: np.ndarray, total: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
+    """The squared unit of each slot that varies."""
+    spreads, numeric = Spreads(_thinned(features), role == "category"), role == "numeric"
+    units = spreads.within_groups()
+    units = np.where((units > 0) | (role == "category"), units, total / RARE)
+    shared = _alike(units[numeric])
+    if not shared and _alike(spreads.total[numeric]):
+        # A shallow valley may be found in one coordinate and missed in the next, which must not skew the plane.
+        was_shared = previous is not None and np.ptp(previous[numeric]) == 0
+        shared = was_shared or _alike(spreads.within_groups(deep=True)[numeric])
+    if shared:
+        units[numeric] = np.exp(np.log(units[numeric]).mean())
+    return units
+
+
+def _alike(variances: np.ndarray) -> bool:
+    return len(variances) > 1 and variances.max() < _ALIKE**2 * variances.min()
+
+
+def _moved(changes: np.ndarray) -> bool:
+    """Whether changes in the logarithms of the scales are worth rebuilding the tree for."""
+    return bool(len(changes) and (changes.std() > 0.07 or np.abs(changes).max() > 0.4))
+
+
+def _thinned(features: Features) -> Features:
+    """A systematic sample by weight, which keeps every heavy entry."""
+    count = max(256, _MOST_CELLS // features.width)
+    if len(features) <= count:
+        return features
+    step = features.weight.sum() / count
+    draws = np.diff(np.floor(np.cumsum(features.weight) / step + 0.5), prepend=0)
+    kept, weight = features[draws > 0], draws[draws > 0] * step
+    factor = (weight / kept.weight)[:, None]
+    return Features(weight, kept.mean, kept.ssd * factor, kept.present * factor)

@@ -135,7 +135,7 @@ def take(table: pa.Table, indices: np.ndarray) -> pa.Table:
 
 
 def raw_rows(table: pa.Table, indices: np.ndarray, limit: int = 10_000) -> pa.Array:
-    """The rows at `indices` as JSON text, cut to `MAX_RAW_LENGTH` characters. Those after the first `limit` are null."""
+    """The rows at `indices` as JSON text, cut to `MAX_RAW_LENGTH` characters. Null after the first `limit`."""
     shown = take(table, np.asarray(indices[:limit], np.int64))
     columns = {name: _python(plain(values)) for name, values in zip(shown.column_names, shown.columns, strict=True)}
     rows = [

@@ -1,27 +1,53 @@
-"""Choosing a log-like transform for a heavy-tailed column."""
+"""Choosing a log-like transform, `asinh((x - origin) / knee)`, for a heavy-tailed column."""
 
 import numpy as np
 
+from birchstream.encoding.valleys import find_groups
+from birchstream.tree.features import Features
+
 _FEWEST_VALUES = 30
+_LONG_TAIL = 8.0
+"""A tail's length in interquartile ranges, to the 99th percentile. A Gaussian has 1.7 and an exponential 3.6."""
 
 
-def bend(values: np.ndarray, *, forced: bool = False) -> tuple[float, float]:
-    """The origin and knee of `asinh((x - origin) / knee)`. A knee of zero means no transform."""
-    values = values[np.isfinite(values)]
-    sizes = np.abs(values[values != 0])
-    knee = float(np.quantile(sizes, 0.05, method="lower")) if len(sizes) else 1.0
-    if forced:
-        return 0.0, knee
+def log_knee(values: np.ndarray) -> float:
+    """A knee at the origin that leaves nearly all values on the logarithmic part."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    return float(np.quantile(sizes, 0.05, method="lower")) if len(sizes) else 1.0
+
+
+def bend(values: np.ndarray) -> tuple[float, float]:
+    """The origin and knee for a sample of finite values. A knee of zero means no transform."""
     if len(values) < _FEWEST_VALUES:
         return 0.0, 0.0
-    low, high = np.quantile(values, [0.01, 0.99], method="nearest")
-    if low < 0 or high < 10 * knee:
-        return 0.0, 0.0
+    low, first, middle, third, high = np.quantile(values, [0.01, 0.25, 0.5, 0.75, 0.99], method="nearest").tolist()
     clipped = np.clip(values, low, high)
-    skew = _skew(clipped / high)
-    return 0.0, knee if skew > 1 and abs(_skew(np.arcsinh(clipped / knee))) < skew else 0.0
+    if low >= 0 and _spans_magnitudes(clipped[clipped > 0]):
+        origin, knee = 0.0, log_knee(values)
+    elif max(high - middle, middle - low) > _LONG_TAIL * (third - first) > 0:
+        origin, knee = middle, third - first
+    else:
+        return 0.0, 0.0
+    return (0.0, 0.0) if _tail_is_a_cluster((clipped - middle) / (high - low)) else (origin, knee)
+
+
+def _spans_magnitudes(sizes: np.ndarray) -> bool:
+    """Whether positive values are skewed, and less so on a logarithmic scale. Zeros would skew anything."""
+    knee = log_knee(sizes)
+    if len(sizes) < _FEWEST_VALUES // 3 or sizes.max() < 10 * knee:
+        return False
+    return _skew(sizes / sizes.max()) > max(1, abs(_skew(np.arcsinh(sizes / knee))))
 
 
 def _skew(values: np.ndarray) -> float:
     gaps = values - values.mean()
     return float(np.mean(gaps**3) / max(np.mean(gaps**2) ** 1.5, 1e-300))
+
+
+def _tail_is_a_cluster(centred: np.ndarray) -> bool:
+    """Whether the far values form a group about as tight as the main one, which a transform would only squeeze."""
+    rows = Features.of_rows(centred[:, None])
+    groups = rows.pooled(find_groups(rows, np.zeros(1)))
+    spread, main = groups.radius, groups.weight.argmax()
+    others = np.arange(len(groups)) != main
+    return bool(others.any() and spread[others].max() < 3 * spread[main])
