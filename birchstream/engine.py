@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from birchstream.errors import BirchstreamError, DataError, StoreError
+from birchstream.errors import BirchstreamError, DataError, OptionError, StoreError
 from birchstream.history.folder import Folder, SpillFolder
 from birchstream.history.parts import Checkpoint
 from birchstream.history.queries import Queries
@@ -22,7 +22,7 @@ from birchstream.results import unjudged
 from birchstream.stream import saving
 from birchstream.stream.feed import chunks_of, prefetched
 from birchstream.stream.interrupts import uninterrupted
-from birchstream.stream.ledger import TooManyRejectedError, as_positions, too_many
+from birchstream.stream.ledger import as_positions, too_many
 from birchstream.stream.saving import Savepoint
 from birchstream.stream.state import State
 from birchstream.times import HOUR, SECOND, as_datetime, duration, iso
@@ -99,7 +99,7 @@ class Engine(Queries):
                     for chunk in chunks:
                         self._run_chunk(chunk, source.replayable, on_chunk)
                 self._check_outcome()
-            except TooManyRejectedError:
+            except (DataError, OptionError):
                 if self._savepoint and source.replayable:
                     self._state = self._savepoint.state()
                 raise
@@ -199,22 +199,22 @@ class Engine(Queries):
         finally:
             self._subscribers, self._before_commit, self._after_commit = usual
 
-    def _consume(self, chunk: Chunk) -> pa.Table:
+    def _on_doubt(self, doubt: bool) -> None:
+        """Keep a way back to before warm-up or a stretch of bad rows, so that a run that fails there commits neither."""
+        self._savepoint = (self._savepoint or Savepoint(self._state)) if doubt else None
+
+    def _consume(self, chunk: Chunk, on_doubt: Callable[[bool], None] | None = None) -> pa.Table:
         with self._all_or_nothing(self._state.ends_warm_up(len(chunk.table))):
-            results = self._state.consume(chunk)
+            results = self._state.consume(chunk, on_doubt)
         if self._state.archive.full:
             self._tidy()
         return results
 
     def _run_chunk(self, chunk: Chunk, replayable: bool, on_chunk: Callable[[Chunk, pa.Table], Any] | None) -> None:
         with self._writing(), uninterrupted():
-            ledger = self._state.ledger
-            # If a run of bad rows may be starting, keep a way back to before it.
-            if len(ledger.recent) < self.options.max_rejected * 100:
-                self._savepoint = None
-            elif self._savepoint is None and replayable:
-                self._savepoint = Savepoint(self._state)
-            results = self._consume(chunk)
+            if self._state.model is None:
+                self._on_doubt(True)
+            results = self._consume(chunk, self._on_doubt if self._state.model else None)
             self._lag = self._lag if chunk.lag is None else chunk.lag
             if len(chunk.table) or len(chunk.rejected) or chunk.positions:
                 self._changed, self._replayable = True, self._replayable and replayable

@@ -107,4 +107,4 @@ class Checkpoint:
 
 
 def joined(parts: Iterable[Part], schema: pa.Schema) -> pa.Table:
-    return pa.concat_tables([schema.empty_table(), *(part.table().cast(schema) for part in parts)])
+    return pa.concat_tables([pa.Table.from_batches([], schema), *(part.table().cast(schema) for part in parts)])

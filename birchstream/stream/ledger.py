@@ -21,10 +21,6 @@ _BARE = ""
 """The key of a caller's position that is not a mapping."""
 
 
-class TooManyRejectedError(DataError):
-    """Most recent rows are bad, which points to a wrong option or a changed source and not to a few strays."""
-
-
 @dataclass
 class Ledger:
     rows_read: int = 0
@@ -71,11 +67,11 @@ class Ledger:
         return rejected
 
 
-def too_many(rejected: pa.Table, what: str) -> TooManyRejectedError:
+def too_many(rejected: pa.Table, what: str) -> DataError:
     sample = rejected.slice(max(0, len(rejected) - WINDOW)).select(["position", "reason"]).to_pylist()
     usual = Counter(row["reason"][:12] for row in sample).most_common(1)[0][0]
     example = next(row for row in sample if row["reason"].startswith(usual))
-    return TooManyRejectedError(
+    return DataError(
         f"{what}, such as {example['position']}: {example['reason']}. "
         "Fix the cause, or set max_rejected=1 (--max-rejected 1) to go past them."
     )

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -36,8 +37,11 @@ class State:
         """Whether so many more rows take several steps, of which a later one may refuse them."""
         return self.model is None and len(self.warm_up) + rows >= WARM_UP_ROWS
 
-    def consume(self, chunk: Chunk) -> pa.Table:
-        """Judge and learn a chunk's rows. Unless it ends warm-up, a chunk that is refused changes nothing."""
+    def consume(self, chunk: Chunk, on_doubt: Callable[[bool], None] | None = None) -> pa.Table:
+        """Judge and learn a chunk's rows. Unless it ends warm-up, a chunk that is refused changes nothing.
+
+        `on_doubt` hears, before anything changes, whether too many of the chunk's rows are bad.
+        """
         results = []
         while self.model is None and len(chunk.table):
             head, chunk = _split(chunk, WARM_UP_ROWS - len(self.warm_up))
@@ -48,9 +52,9 @@ class State:
             if len(self.warm_up) == WARM_UP_ROWS and (model := self.start_model()):
                 model.snapshot(model.now)
         if self.model is not None and len(chunk.table):
-            results.append(self._learn(self.model, chunk))
+            results.append(self._learn(self.model, chunk, on_doubt))
         else:
-            self._enter(chunk, None)
+            self._enter(chunk, None, on_doubt)
         self.ledger.tombstones += chunk.tombstones
         self.ledger.move(chunk.positions)
         return results[0] if len(results) == 1 else pa.concat_tables(results or [unjudged(0)])
@@ -105,10 +109,13 @@ class State:
             self.lineage = Lineage(latest, copy.lineage.next_id, len(self.warm_up), ids)
         return copy
 
-    def _enter(self, chunk: Chunk, encoded: Encoded | None) -> None:
+    def _enter(self, chunk: Chunk, encoded: Encoded | None, on_doubt: Callable[[bool], None] | None = None) -> None:
         """Account for a chunk's rows, or refuse them."""
         count = len(chunk.table) + len(chunk.rejected)
-        if len(chunk.rejected) or (encoded and len(encoded.rejected)):
+        bad = len(chunk.rejected) + (len(encoded.rejected) if encoded else 0)
+        if on_doubt and count:
+            on_doubt(bad > self.options.max_rejected * count)
+        if bad:
             names = encoded and position_names(chunk, encoded.rejected)
             rejected, places = rejections(chunk, encoded, names, self.options.ignore)
             self.ledger.admit(rejected, places, count, self.options.max_rejected)
@@ -116,10 +123,10 @@ class State:
         else:
             self.ledger.enter(count, chunk.rejected, chunk.offsets[:0])
 
-    def _learn(self, model: Model, chunk: Chunk) -> pa.Table:
+    def _learn(self, model: Model, chunk: Chunk, on_doubt: Callable[[bool], None] | None) -> pa.Table:
         count, known = len(chunk.table), len(model.encoder.new_fields)
         encoded = model.encoder.encode(chunk.table, threads=self._threads)
-        self._enter(chunk, encoded)
+        self._enter(chunk, encoded, on_doubt)
         self.whole = False
         encoded.commit()
         times = chunk.timestamps

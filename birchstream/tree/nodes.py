@@ -13,7 +13,9 @@ from birchstream.simd import LANES, WIDE_LANES
 from birchstream.tree.arrays import LAID, NODES, ROOT, WEIGHT, Arrays, Scratch
 from birchstream.tree.panels import REACH, SLOTS, TILE, row_key, squared_distance, stage
 
-_OUT_OF_REACH = REACH * 2.0**12
+_OUT_OF_REACH = REACH * 2.0**4
+_BLUR = 2.0**-40
+_BLURRED_KEY = int(np.float32(_BLUR * _OUT_OF_REACH**2).view(np.int32))
 
 
 @inline
@@ -34,11 +36,42 @@ def _distance(points: np.ndarray, point: int, others: np.ndarray, other: int, sc
     return squared_distance(points, point, others, other, scale)
 
 
+@helper
+def _exact_slot(
+    centers: np.ndarray,
+    children: np.ndarray,
+    origin: np.ndarray,
+    scale: np.ndarray,
+    rows: np.ndarray,
+    row: int,
+    slot: int,
+) -> int:
+    """The nearest child by float64, if the row is too near the one in `slot` for float32 to have told."""
+    least = squared_distance(rows, row, centers, children[slot], scale)
+    if least < _BLUR * squared_distance(rows, row, origin, 0, scale):
+        for other in range(len(children)):
+            distance = squared_distance(rows, row, centers, children[other], scale)
+            if distance < least:
+                slot, least = other, distance
+    return slot
+
+
+@inline
+def slot_of(tree: Arrays, node: int, key: int, rows: np.ndarray, row: int) -> int:
+    """The slot that a row's key names. Only high nodes hold tight groups that lie very far apart."""
+    slot = key & (SLOTS - 1)
+    if key < _BLURRED_KEY and tree.level[node] > 0:
+        children = tree.child[node, : tree.size[node]]
+        return _exact_slot(tree.center, children, tree.origin[node : node + 1], tree.scale, rows, row, slot)
+    return slot
+
+
 @inline
 def nearest_child(tree: Arrays, node: int, rows: np.ndarray, row: int, staged: np.ndarray) -> int:
     stage(staged, 0, rows, row, tree.origin, tree.factor, node)
-    key = row_key(tree.panels, first_panel(tree, node), np.int64(tree.size[node]), staged)
-    return key & (SLOTS - 1)
+    return slot_of(
+        tree, node, row_key(tree.panels, first_panel(tree, node), np.int64(tree.size[node]), staged), rows, row
+    )
 
 
 @inline

@@ -5,8 +5,8 @@ import numpy as np
 from birchstream import simd
 from birchstream.jit import helper, kernel
 from birchstream.tree.arrays import NODES, ROOT, Arrays, Scratch
-from birchstream.tree.nodes import first_panel
-from birchstream.tree.panels import SLOTS, TILE, row_key, stage, tile_keys
+from birchstream.tree.nodes import first_panel, nearest_child, slot_of
+from birchstream.tree.panels import TILE, stage, tile_keys
 
 
 @helper
@@ -42,9 +42,7 @@ def route_group(
         if size <= 2:
             for place in range(size):
                 row = simd.get(order, at + place)
-                stage(staged, 0, rows, row, origin, factor, node)
-                slot = row_key(panels, first, count, staged) & (SLOTS - 1)
-                simd.put(found, row, simd.get(tree.child, children + slot))
+                simd.put(found, row, simd.get(tree.child, children + nearest_child(tree, node, rows, row, staged)))
             break
         for place in range(size):
             stage(staged, place, rows, simd.get(order, at + place), origin, factor, node)
@@ -56,8 +54,9 @@ def route_group(
             else tile_keys(panels, first, count, staged, False, upcoming)
         )
         for place in range(size):
-            slot = simd.lane(keys, place) & (SLOTS - 1)
-            simd.put(found, simd.get(order, at + place), simd.get(tree.child, children + slot))
+            row = simd.get(order, at + place)
+            slot = slot_of(tree, node, simd.lane(keys, place), rows, row)
+            simd.put(found, row, simd.get(tree.child, children + slot))
 
 
 @kernel
