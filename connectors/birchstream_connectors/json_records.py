@@ -4,6 +4,8 @@ Documents that fit the last schema go straight to Arrow's parser. Any others are
 bad ones and the types. Text is never taken for a date, and a field of mixed types arrives as text. NaN is null.
 """
 
+import json
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ from birchstream_connectors.limits import MAX_COLUMNS, MAX_RECORD_BYTES
 from birchstream_connectors.records import TOO_LONG, not_utf8, spans, unpack
 
 BLOCK_BYTES = 1 << 20
+ARROW_DOCUMENT_BYTES = 1_000_000
+"""Some versions of Arrow parse no longer document."""
 OVERSIZE, NOT_UTF8, EMPTY, CROWDED, UNREADABLE = range(js.REPEATED_KEY + 1, js.REPEATED_KEY + 6)
 REASONS = {
     js.SYNTAX: "not valid JSON",
@@ -122,12 +126,15 @@ def _parse(lines: np.ndarray, schema: pa.Schema, longest: int) -> pa.Table:
 
 
 def _bisect(lines: pa.LargeBinaryArray, indices: np.ndarray, schema: pa.Schema, verdicts: np.ndarray) -> pa.Table:
-    """The last resort, for valid JSON that Arrow refuses, such as one key spelled in two ways in one object."""
+    """The last resort, for valid JSON that Arrow refuses, such as a long document or one key in two spellings."""
     data, _ = unpack(lines)
     try:
         return _parse(data, schema, len(data))
     except pa.ArrowInvalid:
         if len(lines) == 1:
+            if len(data) >= ARROW_DOCUMENT_BYTES:
+                with suppress(pa.ArrowException):
+                    return pa.Table.from_pylist([json.loads(data.tobytes())], schema)
             verdicts[indices] = UNREADABLE
             return schema.empty_table()
     halves = slice(len(lines) // 2), slice(len(lines) // 2, None)

@@ -184,7 +184,7 @@ def _find_field(
     slot = (code * 0x2545F4914F6CDD1D) >> 32
     while True:
         slot = (slot + 1) & (len(slots) - 1)
-        field = np.int64(slots[slot])
+        field = int(slots[slot])
         if field == 0:
             slots[slot] = unused
             fields[unused, PARENT], fields[unused, NAME_START], fields[unused, NAME_END] = parent, start, stop

@@ -42,7 +42,7 @@ class Plan:
         self.schema = pa.schema(self._struct(np.setdiff1d(columns, self.crowding)))
 
     def _members(self, owners: list[int], named: bool) -> np.ndarray:
-        spans = zip(*np.searchsorted(self._parents, [owners, np.add(owners, 1)]), strict=True)
+        spans = zip(*np.searchsorted(self._parents, np.add([[0], [1]], owners)), strict=True)
         members = np.concatenate([self._by_parent[first:last] for first, last in spans])
         return members[(self._fields[members, js.NAME_END] > self._fields[members, js.NAME_START]) == named]
 

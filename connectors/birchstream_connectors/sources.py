@@ -44,7 +44,7 @@ def split_source(specs: Spec | Sequence[Spec], options: SourceOptions, parts: in
 
 
 def _sorted_out(specs: Spec | Sequence[Spec]) -> tuple[list[str], list[str], list[str]]:
-    names = dict.fromkeys(map(os.fspath, [specs] if isinstance(specs, str | os.PathLike) else specs))
+    names = dict.fromkeys(os.fspath(spec) for spec in ([specs] if isinstance(specs, str | os.PathLike) else specs))
     if not names or "" in names:
         raise SourceError('name a source: a file, folder, glob or URL, or "-" for standard input')
     topics = [name for name in names if name.startswith("kafka://")]

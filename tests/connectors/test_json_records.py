@@ -72,6 +72,11 @@ def test_an_object_used_as_a_map_is_text():
     assert decode(values).table.slice(7, 1).to_pylist() == [{"a": 7, "by_user": '{"user7": 1}'}]
 
 
+def test_a_long_document_within_the_limit_is_read():
+    documents = [{"n": 1, "text": "a"}, {"n": 2, "text": "x" * (MAX_RECORD_BYTES - 100)}, {"n": 3, "text": "b"}]
+    assert decode([json.dumps(document).encode() for document in documents]).table.to_pylist() == documents
+
+
 def test_two_spellings_of_a_name_are_one_column():
     assert decode(['{"é":1}'.encode(), b'{"\\u00e9":2}']).table.to_pydict() == {"é": [1, 2]}
 

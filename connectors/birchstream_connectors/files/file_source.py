@@ -3,18 +3,13 @@
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import numpy as np
-import pyarrow as pa
-from crc32c import crc32c
 from pyarrow.fs import FileType
 
-from birchstream_connectors.files import formats
 from birchstream_connectors.files.chunks import READ_ERRORS, chunk_of, heartbeat
 from birchstream_connectors.files.listing import WILDCARD, File, Listing
-from birchstream_connectors.files.pipes import PATIENCE, Peekable, peek
-from birchstream_connectors.files.reading import Cursor, Piece, Reading
+from birchstream_connectors.files.pipes import PATIENCE
+from birchstream_connectors.files.resuming import rest_of
 from birchstream_connectors.files.shares import Share
 from birchstream_connectors.locations import locate
 from birchstream_connectors.options import SourceOptions
@@ -22,8 +17,6 @@ from birchstream_connectors.source import Chunk, Positions, SourceError
 
 SETTLING_SECONDS = 60
 """Under --follow, how long a file may stay unreadable and unchanged before that is an error."""
-WHOLE_CHECK_BYTES = 64 << 20
-PROBE_BYTES = 1 << 18
 
 
 class FileSource:
@@ -46,28 +39,27 @@ class FileSource:
     def read(self, positions: Positions) -> Iterator[Chunk]:
         self._share.check(positions)
         cursors = dict(positions)
-        visited: dict[str, tuple[int, int | None]] = {}
+        visited: dict[str, File] = {}
         failing: dict[File, float] = {}
         while not self._closed.is_set():
             began = time.monotonic()
-            files = list({file.name: file for listing in self._listings for file in self._list(listing)}.values())
+            files = {file.name: file for listing in self._listings for file in self._list(listing)}.values()
             pause = max(PATIENCE, 4 * (time.monotonic() - began))
-            total, before = max(1, sum(file.size for file in files)), 0
+            total, reached = max(1, sum(file.size for file in files)), 0
             for file in files:
-                key, stamp = self._share.key(file.name), (file.size, file.modified)
-                before += file.size
-                if visited.get(key) == stamp:
+                key, reached = self._share.key(file.name), reached + file.size
+                if visited.get(key) == file:
                     continue
                 try:
-                    for piece in self._read_file(file, cursors.get(key, {}), key in visited):
+                    for piece in rest_of(file, cursors.get(key, {}), self._options, self._share, key in visited):
                         cursors[key] = piece.cursor
-                        progress = (
-                            None if self._options.follow else (before - file.size * (1 - (piece.share or 0))) / total
+                        progress = (reached - file.size * (1 - (piece.share or 0))) / total
+                        yield chunk_of(
+                            file.name, piece, {key: piece.cursor}, None if self._options.follow else progress
                         )
-                        yield chunk_of(file.name, piece, {key: piece.cursor}, progress)
                         if self._closed.is_set():
                             return
-                    visited[key] = stamp
+                    visited[key] = file
                 except READ_ERRORS as error:
                     # A file that is still being written looks damaged.
                     waited = time.monotonic() - failing.setdefault(file, time.monotonic())
@@ -91,63 +83,3 @@ class FileSource:
             return listing.files()
         except READ_ERRORS as error:
             raise listing.location.failure("list", listing.location.path, error) from None
-
-    def _read_file(self, file: File, cursor: Cursor, watched: bool) -> Iterator[Piece]:
-        """The rest of one file, and last an empty piece if its position has moved in any other way."""
-        stamp: dict[str, Any] = {"size": file.size, "modified": file.modified}
-        unchanged = file.modified is not None and stamp.items() <= cursor.items()
-        groups = self._share.groups(file.name)
-        divisible = formats.extension(file.name) in formats.FORMATS["parquet"].extensions
-        if (
-            (unchanged and cursor.get("done"))
-            or (groups.start and not divisible)
-            or not (file.size or cursor.get("rows"))
-        ):
-            return
-        with file.location.filesystem.open_input_file(file.path) as raw:
-            codec = formats.codec_of(peek(raw, formats.HEAD_BYTES))
-            stream = Peekable(formats.decompressed(raw, codec)) if codec else raw
-            format = formats.format_of(file.name, peek(stream, formats.HEAD_BYTES), self._options.format)
-            if groups.start and format != "parquet":
-                return
-            binary = bool(formats.FORMATS[format].magic)
-            growing = self._options.follow and not codec and not binary
-            reading = Reading(
-                file.name, stream, self._options, cursor, seekable=not codec, unchanged=unchanged, watched=watched,
-                growing=growing, groups=groups if divisible else slice(0, None, 1),
-            )  # fmt: skip
-            if cursor.get("rows") and binary != ("fingerprint" in cursor):
-                raise reading.changed()
-            if binary:
-                with file.location.filesystem.open_input_file(file.path) as again:
-                    if (
-                        cursor.get("rows")
-                        and not unchanged
-                        and _fingerprint(file, again, cursor["size"]) != cursor["fingerprint"]
-                    ):
-                        raise reading.changed()
-                    stamp["fingerprint"] = cursor["fingerprint"] if unchanged else _fingerprint(file, again, file.size)
-            last = {"rows": 0} | cursor
-            for piece in formats.read_as(format, reading):
-                table, last = piece.table, piece.cursor | stamp
-                for name, value in file.partition.items():
-                    if table.num_rows and name not in table.schema.names:
-                        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), table.num_rows))
-                share = piece.share or min(1, (raw.tell() if not raw.closed else file.size) / file.size)
-                yield piece._replace(table=table, cursor=last, share=share)
-        finished = last | stamp | {"done": not growing or last.get("bytes") == file.size}
-        if finished != cursor:
-            yield Piece(pa.table({}), np.empty(0, np.int64), finished, share=1)
-
-
-def _fingerprint(file: File, raw: pa.NativeFile, size: int) -> int:
-    """A checksum of the first `size` bytes: of all if that is cheap, else of probes that include both ends."""
-    if size > raw.size():
-        return -1
-    starts: Sequence[int] = range(0, size, PROBE_BYTES)
-    if size > (WHOLE_CHECK_BYTES if not file.location.origin else 2 * PROBE_BYTES):
-        starts = np.linspace(0, size - PROBE_BYTES, 2 if file.location.origin else 64).astype(np.int64).tolist()
-    checksum = 0
-    for start in starts:
-        checksum = crc32c(raw.read_at(min(PROBE_BYTES, size - start), start), checksum)
-    return checksum

@@ -25,10 +25,8 @@ class Reading:
     options: SourceOptions
     cursor: Cursor = field(default_factory=dict)
     seekable: bool = False
-    unchanged: bool = False
-    """Whether the file has the size and time that it had at `cursor`."""
-    watched: bool = False
-    """Whether this process has itself read up to `cursor`, so that a quick check of the past will do."""
+    trusted: bool = False
+    """Whether a quick check will do that the bytes before `cursor` are still the same."""
     growing: bool = False
     """Whether the last line may be half written."""
     live: bool = False

@@ -141,7 +141,7 @@ class Text:
     def _resume(self) -> None:
         """Go to the cursor, and make sure that what lies before it is what was read."""
         reading, cursor = self.reading, self.reading.cursor
-        jump = (reading.unchanged or reading.watched) and reading.seekable and self._decoder is None
+        jump = reading.trusted and reading.seekable and self._decoder is None
         if jump:
             self._offset = min(max(0, cursor["bytes"] - TAIL_BYTES), reading.stream.size())
             reading.stream.seek(self._offset)

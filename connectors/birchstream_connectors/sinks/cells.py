@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -66,6 +67,13 @@ def as_json(values: pa.Array) -> pa.Array:
                 text = pc.replace_substring(text, control, json.dumps(control)[1:-1])
         text = joined('"', text, '"')
     return text.fill_null("null")
+
+
+def plain_value(value: Any) -> Any:
+    """What `json.dumps` writes for a value that it does not know."""
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def csv_lines(columns: Sequence[pa.Array], delimiter: str) -> pa.Array:

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from birchstream_connectors.files.formats import FORMATS, extension
 from birchstream_connectors.locations import locate
+from birchstream_connectors.sinks.cells import plain_value
 from birchstream_connectors.sinks.writers import WRITERS, Writer
 from birchstream_connectors.source import SourceError
 from birchstream_connectors.tables import plain, slices
@@ -54,7 +55,7 @@ class FileSink:
             raise SourceError(
                 f"cannot append to {self._location.name(self._location.path)}: send alerts to a local file or a topic"
             )
-        lines = "".join(json.dumps(record, default=_plain_value) + "\n" for record in records).encode()
+        lines = "".join(json.dumps(record, default=plain_value) + "\n" for record in records).encode()
         with self._reporting():
             if self._stream is None and self._direct:
                 self._stream = self._open_direct()
@@ -156,9 +157,3 @@ class FileSink:
             raise  # the reader has seen enough, which a command line takes quietly
         except (OSError, pa.ArrowException) as error:
             raise self._location.failure("write", self._location.path, error) from None
-
-
-def _plain_value(value: Any) -> Any:
-    return (
-        value.isoformat() if hasattr(value, "isoformat") else value.tolist() if hasattr(value, "tolist") else str(value)
-    )

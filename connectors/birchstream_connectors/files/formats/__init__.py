@@ -20,8 +20,8 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "parquet": Format("parquet", ("parquet", "parq", "pq"), (b"PAR1",)),
-    "arrow": Format("arrow", ("arrow", "arrows", "feather", "ipc"), (b"ARROW1", b"\xff\xff\xff\xff")),
+    "parquet": Format("parquet", ("parquet", "parq", "pq"), (b"PAR1\x15",)),
+    "arrow": Format("arrow", ("arrow", "arrows", "feather", "ipc"), (b"ARROW1\0", b"\xff\xff\xff\xff")),
     "csv": Format("delimited", ("csv", "psv")),
     "tsv": Format("delimited", ("tsv", "tab")),
     "jsonl": Format("json_lines", ("jsonl", "ndjson", "json", "jsonlines")),

@@ -40,7 +40,11 @@ class Parser:
         self._points_are_decimal = layout.delimiter == "," or not any(
             DECIMAL_COMMA.fullmatch(cell) for row in layout.rows for cell in row
         )
-        self._text = {name for name, cells in columns.items() if 2 * _count(NUMBER, cells) < len(cells)}
+        self._text = {
+            name
+            for name, cells in columns.items()
+            if 2 * _count(NUMBER, cells) < len(cells) or _count(DECIMAL_COMMA, cells)
+        }
         self._floats = {
             name
             for name, cells in columns.items()

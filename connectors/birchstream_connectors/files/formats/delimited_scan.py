@@ -12,6 +12,7 @@ from birchstream_connectors.limits import CHUNK_ROWS, MAX_RECORD_BYTES
 
 BLANK, OPEN_QUOTE = 0, -1
 """In place of a record's number of cells."""
+ANY_WIDTH = 1 << 40
 STRIDE = 16
 TAB, NEWLINE, RETURN, SPACE = b"\t\n\r "
 
@@ -46,7 +47,7 @@ def _skip_plain(data: np.ndarray, i: int, delimiter: int, quote: int) -> tuple[i
             special = np.uint8(special | (byte == np.uint8(quote)) | (byte == NEWLINE) | (byte == RETURN))
         if special:
             break
-        total += found
+        total += int(found)
         i += STRIDE
     return i, total
 
@@ -136,7 +137,8 @@ def _split(
             padding[last] = padded = True
 
         # A record that spans lines must be flawless. Otherwise only its first line is bad, and the rest are records.
-        if breaks and (found != width or stop - start > MAX_RECORD_BYTES):
+        fits = found == width or (width == ANY_WIDTH and found != OPEN_QUOTE)
+        if breaks and (not fits or stop - start > MAX_RECORD_BYTES):
             for k in range(start, stop):
                 padding[k] = False
             stop, found, breaks = start, OPEN_QUOTE, 0

@@ -82,18 +82,20 @@ def _quoted(sample: bytes, row: Row) -> str:
 
 
 def _rows(sample: bytes, start: int, delimiter: str, quote: str) -> list[Row]:
-    """The sample's rows that are not blank. Each line stands alone unless it is a flawless part of a longer record."""
+    """The sample's rows that are not blank."""
     text = sample[start:]
-    counts = delimited_scan.split(text, True, delimiter, quote, MAX_COLUMNS << 8).cells
-    records = delimited_scan.split(text, True, delimiter, quote, mode(counts[counts > 1].tolist() or [1]))
+    records = delimited_scan.split(text, True, delimiter, quote, delimited_scan.ANY_WIDTH)
     rows, n_cells = [], 0
     for first, end, found in zip(records.bounds.tolist(), records.bounds[1:].tolist(), records.cells, strict=False):
         if found <= 0:
             continue
         line = text[first:end].decode(errors="replace").strip(" \r\n")
-        quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
         reader = csv.reader(
-            io.StringIO(line), delimiter=delimiter, quotechar=quote or None, quoting=quoting, skipinitialspace=True
+            io.StringIO(line),
+            delimiter=delimiter,
+            quotechar=quote or None,
+            quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+            skipinitialspace=True,
         )
         try:
             cells = [cell.strip() for cell in next(reader)]
@@ -129,8 +131,9 @@ def _delimiter(sample: bytes, start: int, quote: str) -> str:
         torn_quotes = fmean(cell.count(quote or "\0") % 2 for cell in cells)
         top = next((a.cells for a, b in pairwise(rows) if len(a.cells) == len(b.cells) == width), regular[0])
         named = not any(cell[:1].isdigit() for cell in top)
+        covered = sum(row.end - row.start for row in rows if len(row.cells) == width) / (rows[-1].end - start)
         if delimiter != " " or figures >= 0.5:
-            scores[delimiter] = len(regular) / len(rows) + (figures + named) / 2 - torn_quotes
+            scores[delimiter] = covered + (figures + named) / 2 - torn_quotes
     return max(scores, key=scores.__getitem__, default=",")
 
 
