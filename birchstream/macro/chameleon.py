@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _NEIGHBOURS = 10
-_PARTS = 60
-_PARTS_A_CLUSTER = 4
+_PARTS = 120
+_PARTS_A_CLUSTER = 3
 _IMBALANCE = 200
 """METIS's `ufactor`: a side may be this many thousandths over a half."""
 
@@ -102,11 +102,14 @@ def _merge_parts(graph: "csr_array", parts: np.ndarray) -> Merges:
 
 
 def _score(strength: np.ndarray, links: np.ndarray, inner_strength: np.ndarray, inner_links: np.ndarray) -> np.ndarray:
-    """Relative closeness squared, times relative interconnectivity. A part with no edge of its own merges first."""
+    """Relative closeness squared, times relative interconnectivity. A part with no edge of its own merges first.
+
+    The penalty for unequal densities is softened by a root, which serves Gaussian clusters better.
+    """
     with np.errstate(divide="ignore", invalid="ignore"):
         closeness = (strength / links) / (inner_strength.sum(axis=0) / inner_links.sum(axis=0))
         usual = inner_strength / inner_links
-        interconnectivity = links / inner_links.min(axis=0) * usual.min(axis=0) / usual.max(axis=0)
+        interconnectivity = links / inner_links.min(axis=0) * np.sqrt(usual.min(axis=0) / usual.max(axis=0))
     return np.where(inner_links.all(axis=0), closeness**2 * interconnectivity, 1e6 * (1 + strength / links))
 
 

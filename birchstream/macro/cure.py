@@ -16,7 +16,7 @@ from birchstream.macro.request import Answer, Request
 from birchstream.macro.strays import without_strays
 from birchstream.simd import WIDE_LANES
 
-_REPRESENTATIVES = 60
+_REPRESENTATIVES = 100
 _SHRINK = 0.2
 
 

@@ -34,9 +34,8 @@ def panels_of(points: np.ndarray) -> np.ndarray:
 
 def squared_distances(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
     """The squared distance from each row to each point."""
-    table = np.empty((len(rows), lanes(len(points))))
-    _tabulate(panels_of(points), np.zeros(table.shape[1]), readonly(rows), np.zeros(len(rows)), 1.0, False, table)
-    return table[:, : len(points)]
+    table = _table(rows, np.zeros(len(rows)), points, np.zeros(len(points)), 1.0, False, False)[0]
+    return table.reshape(len(rows), lanes(len(points)))[:, : len(points)]
 
 
 def dissimilarities(rows: Features, points: Features, angular: bool = False) -> np.ndarray:
@@ -44,10 +43,29 @@ def dissimilarities(rows: Features, points: Features, angular: bool = False) -> 
 
     If `angular`, half the mean square distance, which for rows of unit length is the mean of one less their cosine.
     """
-    table = np.empty((len(rows), lanes(len(points))))
-    spreads = per_lane(points.error / points.weight), readonly(rows.mean), rows.error / rows.weight
-    _tabulate(panels_of(points.mean), *spreads, 0.5 if angular else 1.0, not angular, table)
-    return table
+    sides = rows.mean, rows.error / rows.weight, points.mean, points.error / points.weight
+    return _table(*sides, 0.5 if angular else 1.0, not angular, False)[0].reshape(len(rows), -1)
+
+
+def upper_dissimilarities(features: Features, angular: bool) -> tuple[np.ndarray, np.ndarray]:
+    """As `dissimilarities`, from each entry's own panel on. That of `i <= j` is `table[origins[i] + j]`."""
+    side = features.mean, features.error / features.weight
+    return _table(*side, *side, 0.5 if angular else 1.0, not angular, True)
+
+
+def _table(
+    rows: np.ndarray,
+    row_spread: np.ndarray,
+    points: np.ndarray,
+    spread: np.ndarray,
+    factor: float,
+    root: bool,
+    upper: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    lengths = lanes(len(points)) - upper * (np.arange(len(rows)) // PANEL * PANEL)
+    table, origins = aligned((lengths.sum(),), np.float64), np.cumsum(lengths) - lanes(len(points))
+    _tabulate(panels_of(points), per_lane(spread), readonly(rows), row_spread, factor, root, upper, origins, table)
+    return table, origins
 
 
 def from_squared(squared: np.ndarray, angular: bool) -> np.ndarray:
@@ -121,14 +139,16 @@ def _tabulate(
     row_spread: np.ndarray,
     factor: float,
     root: bool,
+    upper: bool,
+    origins: np.ndarray,
     table: np.ndarray,
 ) -> None:
     # A few rows share each panel while it is in the cache.
     for first in range(0, len(rows), 8):
-        for panel in range(len(panels)):
+        for panel in range(first // PANEL if upper else 0, len(panels)):
             for row in range(first, min(first + 8, len(rows))):
                 at = panel * PANEL
                 for squared in to_panel(panels, panel, rows, row):
                     total = (squared + (simd.load(spread, at) + simd.get(row_spread, row))) * factor
-                    simd.store(table, row * table.shape[1] + at, simd.sqrt(total) if root else total)
+                    simd.store(table, simd.get(origins, row) + at, simd.sqrt(total) if root else total)
                     at += WIDE_LANES
