@@ -6,12 +6,26 @@ from typing import TYPE_CHECKING, Any
 from birchstream.errors import BirchstreamError, DataError, OptionError, StoreError
 
 if TYPE_CHECKING:
+    from birchstream.app.dask_run import run_on_dask
     from birchstream.engine import Engine
     from birchstream.estimator import Birch
     from birchstream.history.clusters import Clusters
+    from birchstream.history.merge import merge_stores
     from birchstream.history.reader import Store, open
 
-__all__ = ["Birch", "BirchstreamError", "Clusters", "DataError", "Engine", "OptionError", "Store", "StoreError", "open"]
+__all__ = [
+    "Birch",
+    "BirchstreamError",
+    "Clusters",
+    "DataError",
+    "Engine",
+    "OptionError",
+    "Store",
+    "StoreError",
+    "merge_stores",
+    "open",
+    "run_on_dask",
+]
 
 # Loaded on first use, so that the command line starts without numba and an Engine without scikit-learn.
 _HOMES = {
@@ -20,6 +34,8 @@ _HOMES = {
     "Clusters": "history.clusters",
     "Store": "history.reader",
     "open": "history.reader",
+    "merge_stores": "history.merge",
+    "run_on_dask": "app.dask_run",
 }
 
 

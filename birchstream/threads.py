@@ -1,6 +1,7 @@
 """Running GIL-free kernels side by side on ordinary threads."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,31 +25,41 @@ def shares(count: int, width: int, threads: int) -> list[tuple[int, int]]:
     return [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def together(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-    """Run the tasks at once, the first on this thread, and return their results when all have ended."""
-    futures = [_pool().submit(task) for task in tasks[1:]]
+def together(tasks: Sequence[Callable[[], Any]], threads: int) -> list[Any]:
+    """Run the tasks on this thread and the others that are free, and return their results when all have ended.
+
+    This thread takes whatever no other has started, so nested calls share the threads and cannot starve each other.
+    """
+    if threads == 1 or len(tasks) == 1:
+        return [task() for task in tasks]
+    results: list[Any] = [None] * len(tasks)
+    turns = itertools.count(1)
+
+    def take_turns() -> None:
+        while (turn := next(turns)) < len(tasks):
+            results[turn] = tasks[turn]()
+
+    helpers = [_pool(threads - 1).submit(take_turns) for _ in range(min(threads, len(tasks)) - 1)]
     try:
-        results = [tasks[0]()]
-        # A task that no thread has started runs here, so nested calls cannot starve each other.
-        for task, future in zip(tasks[1:], futures, strict=True):
-            results.append(task() if future.cancel() else future.result())
-        return results
+        results[0] = tasks[0]()
+        take_turns()
     finally:
-        for future in futures:
-            if not future.cancel():
-                future.exception()
+        failures = [helper.exception() for helper in helpers if not helper.cancel()]
+    if failure := next(filter(None, failures), None):
+        raise failure
+    return results
 
 
 def over_rows(task: Callable[[int, int], Any], count: int, width: int, threads: int) -> list[Any]:
-    """Call `task(start, stop)` on ranges that cover `count` rows."""
+    """Call `task(start, stop)` on ranges that cover `count` rows: several a thread, in case one joins late."""
     if threads == 1:
         return [task(0, count)]
-    return together([functools.partial(task, start, stop) for start, stop in shares(count, width, threads)])
+    return together([functools.partial(task, *span) for span in shares(count, width, 4 * threads)], threads)
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="birchstream")
+def _pool(size: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(size, thread_name_prefix="birchstream")
 
 
 if hasattr(os, "register_at_fork"):

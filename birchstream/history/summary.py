@@ -59,6 +59,19 @@ class Summary:
         ids = np.arange(partition.n_clusters)
         return replace(self, features=features, labels=labels, ids=ids, evidence=partition.evidence)
 
+    def assigned(self, earlier: "Summary") -> "Summary":
+        """The same features in an earlier refresh's clusters, by their centres: one step of Lloyd's algorithm."""
+        features = fill_gaps(self.features, self.scale)
+        nearest, distance = earlier._search[0].find(features.mean)
+        labels = np.where(distance > earlier.reach[nearest], NOISE, nearest)
+        return replace(self, features=features, labels=labels, ids=earlier.ids, evidence=earlier.evidence)
+
+    @property
+    def fit(self) -> tuple[float, float]:
+        """The mean squared distance of a row from its cluster's centre, and the weight of the noise."""
+        error = self.clusters.scaled(self.scale).error.sum() / max(self.clusters.weight.sum(), 1e-300)
+        return float(error), float(self.features.weight[self.labels == NOISE].sum())
+
     @functools.cached_property
     def clusters(self) -> Features:
         return self.features.pooled(self.labels, len(self.ids))
@@ -71,12 +84,15 @@ class Summary:
     def by_center(self) -> bool:
         return macro.METHODS[self.method].by_center
 
-    def predict(self, rows: np.ndarray, nulls: bool, threads: int = 1) -> np.ndarray:
-        """Each encoded row's cluster id, or NOISE."""
+    def predict(self, rows: np.ndarray, nulls: bool, threads: int = 1, cells: np.ndarray | None = None) -> np.ndarray:
+        """Each encoded row's cluster id, or NOISE. Knowing the rows' `cells` only saves time."""
         if not len(self.ids):
             return np.full(len(rows), NOISE)
         search, ids, reach = self._search
-        nearest, distance = search.find(rows, nulls=nulls, threads=threads)
+        if cells is None or nulls:
+            nearest, distance = search.find(rows, nulls=nulls, threads=threads)
+        else:
+            nearest, distance = search.find_by_kind(rows, cells, threads)
         found = ids[nearest]
         if distance.max(initial=0) > reach.min():
             found[distance > reach[nearest]] = NOISE

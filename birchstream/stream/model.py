@@ -6,11 +6,12 @@ Calibrations and snapshots fall at rows that the stream alone decides.
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from birchstream.anomaly import Monitor
+from birchstream.anomaly import Monitor, Verdict
 from birchstream.encoding import Encoder
 from birchstream.errors import OptionError
 from birchstream.history.archive import Archive
@@ -94,12 +95,11 @@ class Model:
         tree.load(features[:0], scale)
         monitor = Monitor(encoder, sensitivity=options.sensitivity, timed=timed)
         monitor.calibrate(fill_gaps(features, scale), scale, len(features))
-        span = [int(rows.times.min()), int(rows.times.max())]
+        span = [clock.now, clock.now]
         model = cls(options, archive, lineage, encoder, tree, monitor, clock, schedule, decay, unit, span, 0, 0)
-        readings = model._readings(rows.times)
-        model._absorb(rows, readings, 1)
-        model._frame_rows(rows, np.full(len(features), NO_CELL))
-        model.rows, model.now = len(features), int(readings[-1])
+        model._absorb(rows, model._readings(rows.times))
+        cells = np.full(len(features), NO_CELL)
+        model._archive_frames(model.frames.add(rows.values, rows.weights, rows.times, cells, 0, rows.nulls))
         return model
 
     def learn(self, rows: Rows, threads: int) -> Judged:
@@ -109,16 +109,19 @@ class Model:
         start = 0
         while start < count:
             horizon = self.monitor.horizon()
-            until_snapshot = self.schedule.rows_until_due(self.rows, readings[start:])
-            stop = start + min(count - start, horizon, count if until_snapshot is None else until_snapshot)
-            if stop > start:
-                self._step(rows.between(start, stop), readings[start:stop], judged, slice(start, stop), threads)
-            if stop - start == horizon and self.monitor.due():
+            span = slice(start, min(count, start + horizon))
+            some, clock = rows.between(span.start, span.stop), readings[span]
+            worth = threads if len(shares(len(clock), 2 * self.encoder.width, threads)) > 1 else 1
+            tasks = partial(self._judge, some, clock, worth), partial(self._follow, some, clock)
+            (verdict, frames), refreshes = together(tasks, worth)
+            self._archive_frames(frames)
+            judged.score[span], judged.group[span] = verdict.score, verdict.group
+            judged.alerts.extend(verdict.alerts)
+            for part, summary in refreshes:
+                judged.cluster[span][part] = summary.predict(some.values[part], rows.nulls, worth, verdict.cell[part])
+            if len(clock) == horizon and self.monitor.due():
                 self._calibrate()
-            if stop - start == until_snapshot:
-                by_time = self.rows < self.schedule.next_rows
-                self.snapshot(int(readings[stop]) if by_time else self.now)
-            start = stop
+            start = span.stop
         self.archive.log("anomalies", self.monitor.take_closed())
         return judged
 
@@ -129,7 +132,7 @@ class Model:
     def snapshot(self, clock: int) -> None:
         leaves, wanted = self._summary(self._settled()), self.options.n_clusters
         wanted = wanted if isinstance(wanted, str) else min(wanted, max(1, len(leaves.features)))
-        summary = self.lineage.refresh(leaves, wanted, self.now, self.archive, "quick")
+        summary = self.lineage.keep_up(leaves, wanted, self.rows, self.now, self.archive)
         self.schedule.taken(self.rows, clock)
         rows = float(summary.features.weight.sum() + summary.faded)
         facts = {"snapshot": self.schedule.number, "time": self.now, "rows": rows, "n_clusters": len(summary.ids)}
@@ -163,50 +166,46 @@ class Model:
     def _readings(self, times: np.ndarray) -> np.ndarray:
         return self.clock.advance(times) if self.schedule.timed else times
 
-    def _step(self, rows: Rows, clock: np.ndarray, judged: Judged, span: slice, threads: int) -> None:
-        """Rows between which nothing is scheduled."""
-        latest, each = self.lineage.latest, max(1, threads // 2)
-        assert latest is not None
+    def _judge(self, rows: Rows, clock: np.ndarray, threads: int) -> tuple[Verdict, list[Frames]]:
+        """Score and group rows, and add them to their frames. Touches neither the tree nor the archive."""
+        verdict = self.monitor.judge(
+            rows.values,
+            nulls=rows.nulls,
+            times=rows.times,
+            clock=clock,
+            weights=rows.weights if self.options.weight else None,
+            position=rows.position,
+            threads=threads,
+        )
+        return verdict, self.frames.add(rows.values, rows.weights, rows.times, verdict.cell, self.epoch, rows.nulls)
 
-        def judge() -> None:
-            verdict = self.monitor.judge(
-                rows.values,
-                nulls=rows.nulls,
-                times=rows.times,
-                clock=clock,
-                weights=rows.weights if self.options.weight else None,
-                position=rows.position,
-                threads=each,
-            )
-            judged.score[span], judged.group[span] = verdict.score, verdict.group
-            judged.alerts.extend(verdict.alerts)
-            self._frame_rows(rows, verdict.cell)
+    def _follow(self, rows: Rows, clock: np.ndarray) -> list[tuple[slice, Summary]]:
+        """Absorb rows, taking the snapshots that fall among them. Returns the refresh in force for each stretch."""
+        refreshes, start = [], 0
+        while start < len(clock):
+            due = self.schedule.rows_until_due(self.rows, clock[start:])
+            stop = len(clock) if due is None else start + due
+            if stop > start:
+                assert self.lineage.latest is not None
+                refreshes.append((slice(start, stop), self.lineage.latest))
+                self._absorb(rows.between(start, stop), clock[start:stop])
+            if due is not None:
+                self.snapshot(int(clock[stop]) if self.rows < self.schedule.next_rows else self.now)
+            start = stop
+        return refreshes
 
-        def absorb() -> None:
-            judged.cluster[span] = latest.predict(rows.values, rows.nulls, each)
-            self._absorb(rows, clock, each)
-            self.span = [min(self.span[0], int(rows.times.min())), max(self.span[1], int(rows.times.max()))]
-
-        if len(shares(len(clock), 4 * self.encoder.width, threads)) > 1:
-            together([judge, absorb])
-        else:
-            judge()
-            absorb()
-        self.rows, self.now = self.rows + len(clock), int(clock[-1])
-
-    def _absorb(self, rows: Rows, clock: np.ndarray, threads: int) -> None:
+    def _absorb(self, rows: Rows, clock: np.ndarray) -> None:
         if rows.nulls:
             self.tree.structure.expect_nulls()
         if self.decay is None:
-            self.tree.add(rows.values, rows.weights, threads=threads)
+            self.tree.add(rows.values, rows.weights)
         elif isinstance(self.options.half_life, str):
             self.decay.add(self.tree, rows.values, rows.weights, rows.times, clock, self.rows)
         else:
             numbers = np.arange(self.rows, self.rows + len(clock))
             self.decay.add(self.tree, rows.values, rows.weights, numbers, numbers, self.rows)
-
-    def _frame_rows(self, rows: Rows, cells: np.ndarray) -> None:
-        self._archive_frames(self.frames.add(rows.values, rows.weights, rows.times, cells, self.epoch, rows.nulls))
+        self.span = [min(self.span[0], int(rows.times.min())), max(self.span[1], int(rows.times.max()))]
+        self.rows, self.now = self.rows + len(clock), int(clock[-1])
 
     def _archive_frames(self, tables: list[Frames]) -> None:
         for frames in tables:

@@ -17,6 +17,7 @@ from birchstream.results import RESULTS, scattered, unjudged
 from birchstream.stream.ledger import Ledger, rejections
 from birchstream.stream.lineage import Lineage
 from birchstream.stream.model import Model, Rows
+from birchstream.stream.schema import adopted_encoder
 from birchstream.stream.warm_up import WarmUp, position_names
 from birchstream.threads import thread_count
 from birchstream.tree.features import Features
@@ -62,7 +63,8 @@ class State:
     def start_model(self) -> Model | None:
         """End warm-up with the rows so far. If none of them is usable, warm-up starts again."""
         warm = self.warm_up
-        encoder = Encoder.infer(warm.table, self.options)
+        schema_from = self.options.schema_from
+        encoder = adopted_encoder(schema_from) if schema_from else Encoder.infer(warm.table, self.options)
         encoded = encoder.encode(warm.table)
         rejected, places = rejections(
             Chunk(warm.table), encoded, warm.names.take(encoded.rejected), self.options.ignore
@@ -106,7 +108,7 @@ class State:
             latest = copy.lineage.refresh(model.leaves(), self.options.n_clusters, model.now, self.archive, "full")
             (kept, encoded), ids = copy._warm_rows, np.full(len(self.warm_up), NOISE)
             ids[kept] = latest.predict(encoded.rows, encoded.nulls)
-            self.lineage = Lineage(latest, copy.lineage.next_id, len(self.warm_up), ids)
+            self.lineage = Lineage(latest, copy.lineage.next_id, len(self.warm_up), warm_ids=ids)
         return copy
 
     def _enter(self, chunk: Chunk, encoded: Encoded | None, on_doubt: Callable[[bool], None] | None = None) -> None:

@@ -1,5 +1,7 @@
 """The nearest of a fixed set of points, for many rows."""
 
+import functools
+
 import numpy as np
 
 from birchstream import simd
@@ -18,6 +20,7 @@ from birchstream.tree.panels import (
     tile_keys,
 )
 
+_TRIAL, _KINDS = 512, 512
 _TRUSTED = 2.0**-26
 """A squared distance under this share of the squared distance from the origin is too fine for float32."""
 
@@ -65,6 +68,35 @@ class Nearest:
         over_rows(search, len(rows), rows.shape[1] * (1 + len(self.points) // 64), threads)
         return index, distance
 
+    def find_by_kind(self, rows: np.ndarray, kinds: np.ndarray, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """As `find` for rows without nulls, faster where rows of one small number in `kinds` tend to share a point.
+
+        A row within half the distance from a guessed point to any other needs no search (Elkan, 2003).
+        """
+        if len(rows) < 8 * _TRIAL or not LANES < len(self.points) <= 2 * SLOTS:
+            return self.find(rows, threads=threads)
+        rows, kinds, guesses = readonly(rows), readonly(kinds, np.int64), np.zeros(_KINDS, np.int64)
+        index, distance = self.find(rows[:_TRIAL])
+        if np.count_nonzero(distance < self._safe[index]) < _TRIAL * 3 // 4:
+            return self.find(rows, threads=threads)
+        guesses[kinds[:_TRIAL] % _KINDS] = index
+        index, distance = np.empty(len(rows), np.int64), np.empty(len(rows))
+
+        def guess(start: int, stop: int) -> None:
+            span = slice(start, stop)
+            _guess(self.points, self.scale, self._safe, guesses, rows[span], kinds[span], index[span], distance[span])
+
+        over_rows(guess, len(rows), rows.shape[1] // 4, threads)
+        unsure = np.flatnonzero(index < 0)
+        index[unsure], distance[unsure] = self.find(rows[unsure], threads=threads)
+        return index, distance
+
+    @functools.cached_property
+    def _safe(self) -> np.ndarray:
+        safe = np.empty(len(self.points))
+        _half_gaps(self.points, self.scale, safe)
+        return safe
+
 
 @inline
 def _exact_nearest(rows: np.ndarray, row: int, points: np.ndarray, scale: np.ndarray, skip: int) -> tuple[int, float]:
@@ -74,6 +106,30 @@ def _exact_nearest(rows: np.ndarray, row: int, points: np.ndarray, scale: np.nda
         if distance < least and point != skip:
             best, least = point, distance
     return best, least
+
+
+@kernel
+def _half_gaps(points: np.ndarray, scale: np.ndarray, safe: np.ndarray) -> None:
+    for point in range(len(points)):
+        safe[point] = 0.249 * _exact_nearest(points, point, points, scale, point)[1]
+
+
+@kernel
+def _guess(
+    points: np.ndarray,
+    scale: np.ndarray,
+    safe: np.ndarray,
+    guesses: np.ndarray,
+    rows: np.ndarray,
+    kinds: np.ndarray,
+    index: np.ndarray,
+    distance: np.ndarray,
+) -> None:
+    for row in range(len(rows)):
+        point = simd.get(guesses, simd.get(kinds, row) & (_KINDS - 1))
+        least = squared_distance(rows, row, points, point, scale)
+        simd.put(index, row, point if least < simd.get(safe, point) else -1)
+        simd.put(distance, row, least)
 
 
 @kernel

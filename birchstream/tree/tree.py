@@ -176,9 +176,11 @@ class Tree:
         else:
             homes = np.empty(count, np.int32)
             parts = [(part, structure.scratch(count, i)) for i, part in enumerate(shares(count, self.width, threads))]
-            together([functools.partial(descend, tree, rows[a:b], nulls, own, homes[a:b]) for (a, b), own in parts])
+            together(
+                [functools.partial(descend, tree, rows[a:b], nulls, own, homes[a:b]) for (a, b), own in parts], threads
+            )
             absorb = functools.partial(absorb_routed, tree, rows, weights, homes, rule, nulls)
-            together([functools.partial(absorb, part, own, entries) for part, own in parts])
+            together([functools.partial(absorb, part, own, entries) for part, own in parts], threads)
         if self._waiting_count + count > len(self._waiting):
             room, used = min(2 * (self._waiting_count + count), _LONGEST_BLOCK), self._waiting_count
             waiting, their_weights = np.empty((room, self.width)), np.empty(room)
