@@ -2,18 +2,22 @@
 
 import functools
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from birchstream import macro
 from birchstream.encoding import Encoder
+from birchstream.history.diff import diff
 from birchstream.history.summary import NOISE, Summary
 from birchstream.results import scattered
 from birchstream.times import as_datetime, iso
 from birchstream.tree.features import Features
 from birchstream_connectors import batches
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _EMPTY = pa.schema(
     [("id", pa.int64()), ("count", pa.float64()), ("radius", pa.float64())]
@@ -77,6 +81,10 @@ class Clusters:
             return np.empty((0, 4))
         return macro.dendrogram(self._dense[0], self.summary.method, self.summary.metric)
 
+    def diff(self, before: "Clusters") -> pa.Table:
+        """The clusters that are new, gone, grown, shrunk or moved since `before`, and in which columns."""
+        return diff(before, self)
+
     def as_json(self, *, quality: bool = False) -> dict[str, Any]:
         """`quality` adds the validity indices, each cluster's stability, and the evidence for their number."""
         answer = {"rows": self.rows, "noise": self.noise, "start": iso(self.start), "end": iso(self.end)}
@@ -86,6 +94,17 @@ class Clusters:
         for cluster, stability in zip(clusters, self.stability().tolist(), strict=True):
             cluster["stability"] = stability
         return answer | {"clusters": clusters, "validity": self.validity(), "evidence": self.evidence}
+
+    def plot(self, kind: str = "map", path: Any = None, *, x: str | None = None, y: str | None = None) -> "Figure":
+        """Draw the `map` (along the columns `x` and `y`, if given), `dendrogram` or `k` curve."""
+        from birchstream.views.figures import plot
+
+        return plot(self, kind, path, x=x, y=y)
+
+    def _repr_html_(self) -> str:
+        from birchstream.views.profiles import as_html
+
+        return as_html(self)
 
     def __len__(self) -> int:
         return len(self.summary.ids)

@@ -15,6 +15,8 @@ from birchstream.times import as_datetime, duration, instant, iso
 from birchstream_connectors.source import REJECTED
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from birchstream.history.clusters import Clusters
 
 
@@ -74,6 +76,27 @@ class Queries:
     def status(self) -> dict[str, Any]:
         """Counts of rows, the columns' roles, and the source positions."""
         return self._answer(lambda checkpoint: checkpoint.facts["status"])
+
+    def timeline(self, start: Any = None, end: Any = None, **options: Any) -> dict[str, Any]:
+        """The rows of each step of time under `clusters(**options)`, and the largest anomaly groups, as JSON values."""
+        from birchstream.views.timeline import marks, timeline
+
+        if (asked := parse(QueryOptions, options)).snapshot is not None:
+            raise OptionError("snapshot: a timeline takes start and end, not a snapshot")
+        sizes = self._answer(
+            lambda checkpoint: timeline(
+                checkpoint, _clusters(checkpoint, None, None, asked), *span(checkpoint, start, end)
+            ),
+            *("latest", "frames", "snapshot"),
+        )
+        edges = sizes["edges"] or [start, end]
+        return sizes | marks(self.anomalies(edges[0], edges[-1]))
+
+    def plot(self, kind: str = "map", path: Any = None, **query: Any) -> "Figure":
+        """Draw the `map`, `timeline`, `dendrogram` or `k` curve of `clusters(**query)`, and save it if given a path."""
+        from birchstream.views.figures import plot
+
+        return plot(self, kind, path, **query)
 
 
 def span(checkpoint: Checkpoint, start: Any, end: Any) -> tuple[int | None, int | None]:
