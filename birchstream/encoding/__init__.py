@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from birchstream.encoding.columns import Column
     from birchstream.encoding.encoder import Encoded, Encoder
+    from birchstream.encoding.layout import WARM_UP_ROWS, check
     from birchstream.encoding.options import ColumnOptions
-    from birchstream.encoding.roles import WARM_UP_ROWS, check
     from birchstream.encoding.shards import align
     from birchstream.encoding.tables import raw_rows, stack
 
@@ -21,8 +21,8 @@ _MODULES = {
     "Encoded": "encoder",
     "Encoder": "encoder",
     "ColumnOptions": "options",
-    "WARM_UP_ROWS": "roles",
-    "check": "roles",
+    "WARM_UP_ROWS": "layout",
+    "check": "layout",
     "align": "shards",
     "raw_rows": "tables",
     "stack": "tables",

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from birchstream.encoding.tables import TEXT, as_text, is_list, is_text, seconds
+from birchstream.encoding.tables import as_text, is_list, is_temporal, is_text, plain, seconds
 
 LARGEST = 1e100
 """Squares of larger values, summed, would overflow."""
@@ -18,9 +18,14 @@ MAX_NAME_LENGTH = 200
 
 # "NA", "none" and "-" can be real categories, so only a column of numbers, flags or times reads them as null.
 _NO_NAME = ["", "null", "n/a", "nan", "\\n", "<na>", "#n/a"]
-_NO_VALUE = [*_NO_NAME, "na", "n.a.", "none", "nil", "nat", "-nan", "-", "--", "\u2013", "\u2014", "?", ".", "missing"]
+_NO_VALUE = [*_NO_NAME, "na", "n.a.", "none", "nil", "nat", "-nan", "-", "--", "\u2013", "\u2014", "?", "."]
+_NO_VALUE += ["missing", "unknown", "undefined"]
 TRUE = ["true", "yes", "t", "y", "on"]
 FALSE = ["false", "no", "f", "n", "off"]
+
+CLOCK = "h:m:s"
+"""The unit of times of day and of lengths of time written like them."""
+CLOCK_PATTERN = r"^(?P<h>\d+):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)$"
 
 _GAP = " '\u2019\u00a0\u202f"
 _SYMBOL = r"\s*[$€£¥₹%]\s*"
@@ -61,16 +66,29 @@ def numbers(values: pa.Array, decimal: str = "", unit: str = "") -> np.ndarray:
         return _floats(as_text(values))  # Arrow's direct cast does not round to the nearest float.
     if is_number(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
         return _floats(values)
-    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
+    if is_temporal(kind):
         return seconds(values)
     if is_text(kind) and decimal != "," and not unit:
         with contextlib.suppress(pa.ArrowInvalid):
             return _floats(values)
-    text = trimmed(values)
-    text = pc.replace_substring(pc.replace_substring_regex(text, rf"{_SYMBOL}|\s*\Q{unit}\E$", ""), "\u2212", "-")
+    if unit == CLOCK:
+        parts = pc.extract_regex(trimmed(values), CLOCK_PATTERN)
+        read = sum(_floats(part) * length for part, length in zip(parts.flatten(), (3600, 60, 1), strict=True))
+        return np.where(np.isnan(read), numbers(values), read)
+    text = pc.replace_substring_regex(trimmed(values), rf"{_SYMBOL}|\s*\Q{unit}\E$", "")
+    text = pc.replace_substring_regex(text, r"^\((.*)\)$|^\x{2212}(.*)", r"-\1\2")
     readable = pc.match_substring_regex(text, _number_pattern(decimal or ".", _SEPARATORS[decimal]))
     digits = pc.replace_substring_regex(pc.if_else(readable, text, None), f"[{_SEPARATORS[decimal]}]", "")
     return np.where(mask(pc.invert(readable)), np.inf, _floats(pc.replace_substring(digits, ",", ".")))
+
+
+def unit_of(text: pa.Array) -> str:
+    """The word that follows nearly every number, as in "12.5 ms", if the numbers are too many to be names."""
+    if (pc.mean(pc.match_substring_regex(text, CLOCK_PATTERN)).as_py() or 0) > 0.5:
+        return CLOCK
+    units = pc.extract_regex(text, r"^[+-]?[\d.,]+\s*(?P<unit>[\p{L}°/]{1,8})$").flatten()[0].drop_null()
+    same = len(units.unique()) == 1 and len(units) > 0.9 * len(text) and len(text.unique()) > 20
+    return units[0].as_py() if same else ""
 
 
 def _floats(values: pa.Array) -> np.ndarray:
@@ -100,13 +118,15 @@ def vectors(values: pa.Array, size: int) -> np.ndarray:
     values = lists(values)
     lengths = pc.list_value_length(values).fill_null(0).to_numpy()
     whole = lengths == size
+    if whole.all():
+        return numbers(plain(values.flatten())).reshape(-1, size)
     rows = np.full((len(values), size), np.nan)
-    rows[whole] = numbers(values.filter(whole).flatten()).reshape(-1, size)
+    rows[whole] = numbers(plain(values.filter(whole).flatten())).reshape(-1, size)
     rows[~whole & (lengths > 0)] = np.inf
     return rows
 
 
 def names(values: pa.Array) -> pa.Array:
     """Read category names. A whole number has one name, whether it came as 7, 7.0 or "7.0"."""
-    text = pc.replace_substring_regex(trimmed(values, _NO_NAME), r"^(-?\d+)\.0$", r"\1")
-    return pc.utf8_slice_codeunits(text, 0, MAX_NAME_LENGTH).cast(TEXT)
+    text = trimmed(pc.utf8_slice_codeunits(as_text(values), 0, MAX_NAME_LENGTH), _NO_NAME)
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")

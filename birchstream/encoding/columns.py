@@ -6,17 +6,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from birchstream.encoding import cells
-from birchstream.encoding.tables import is_text, plain
+from birchstream.encoding import cells, times
+from birchstream.encoding.tables import as_text, is_moment, is_text, plain
 
-FEATURE_ROLES = ("numeric", "boolean", "category", "vector")
 OTHER = "(other)"
 """The name of a category column's last slot, which takes whatever finds no slot of its own."""
 
 
 @dataclass
 class Column:
-    """A column of the input. Besides `FEATURE_ROLES`, its role may be time, weight or ignored."""
+    """A column of the input. Its role is numeric, boolean, category or vector, or else time, weight or ignored."""
 
     name: str
     role: str
@@ -30,7 +29,7 @@ class Column:
     decimal: str = ""
     unit: str = ""
     spelling: str = ""
-    """How an event time is written."""
+    """How a time is written."""
     vocabulary: list[str] = field(default_factory=list)
     untyped: bool = False
     """Warm-up showed neither a value nor a type. A numeric and a category column then share the name and the cells."""
@@ -63,32 +62,48 @@ class Column:
             return cells.vectors(values, self.size)
         if self.role == "boolean":
             return cells.flags(values)
+        if self.spelling:
+            moments = times.times(values, self.spelling)
+            blank = cells.mask(cells.trimmed(values).is_null())
+            return np.where(moments == times.NO_TIME, np.where(blank, np.nan, np.inf), moments / 1e6)
         if self.untyped:
             return self._numbers_only(values)
         return cells.numbers(values, self.decimal, self.unit)
 
-    def codes(self, values: pa.Array | pa.ChunkedArray, vocabulary: list[str]) -> np.ndarray:
-        """Each cell's slot, or NaN. New names are added to `vocabulary`, in row order, while it has room."""
+    def codes(self, values: pa.Array | pa.ChunkedArray, vocabulary: list[str]) -> pa.Array | pa.ChunkedArray:
+        """Each cell's slot. New names are added to `vocabulary`, in row order, while it has room."""
+        if self.untyped and (pa.types.is_nested(values.type) or is_moment(values.type)):
+            return pa.nulls(len(values), pa.int32())
+        if is_text(values.type):
+            slots = pc.index_in(values, pa.array(vocabulary, values.type))
+            if slots.null_count == values.null_count:
+                return slots
         if isinstance(values, pa.ChunkedArray):
             values = values.chunk(0) if values.num_chunks == 1 else plain(values)
         if not pa.types.is_dictionary(values.type) or len(values.dictionary) > len(values):
             values = plain(values)
-            values = (values if is_text(values.type) else cells.names(values)).dictionary_encode()
-        entries = plain(values.dictionary)
+            values = values if is_text(values.type) or pa.types.is_integer(values.type) else as_text(values)
+            values = values.dictionary_encode()
+        entries = as_text(plain(values.dictionary))
+        slots = pc.index_in(entries, pa.array(vocabulary, entries.type))
+        if slots.null_count:
+            slots = self._slots_of_spellings(entries, values.indices, vocabulary)
+        return slots.take(values.indices)
+
+    def _slots_of_spellings(self, entries: pa.Array, indices: pa.Array, vocabulary: list[str]) -> pa.Array:
+        """The slots of a dictionary's entries, some of which are new, padded or ways to write null."""
         names = cells.names(entries)
         if self.untyped:
-            names = pc.if_else(np.isnan(self._numbers_only(entries)), cells.names(cells.trimmed(entries)), None)
-        slots = pc.index_in(names, pa.array(vocabulary, names.type))
-        room = self.size - 1 - len(vocabulary)
-        if room and slots.null_count > names.null_count:
-            unknown = pc.if_else(slots.is_null(), names, None)
-            vocabulary += unknown.take(values.indices.unique()).drop_null().unique()[:room].to_pylist()
-            slots = pc.index_in(names, pa.array(vocabulary, names.type))
-        slots = pc.if_else(names.is_valid(), slots.fill_null(self.size - 1), None)
-        return cells.numbers(slots.take(values.indices))
+            is_name = np.isnan(self._numbers_only(entries)) & cells.mask(cells.trimmed(entries).is_valid())
+            names = pc.if_else(is_name, names, None)
+        if room := self.size - 1 - len(vocabulary):
+            unknown = pc.if_else(pc.is_in(names, pa.array(vocabulary, names.type)), None, names)
+            vocabulary += unknown.take(indices.unique()).drop_null().unique()[:room].to_pylist()
+        slots = pc.index_in(names, pa.array(vocabulary, names.type)).fill_null(self.size - 1)
+        return pc.if_else(names.is_valid(), slots, None)
 
     def _numbers_only(self, values: pa.Array) -> np.ndarray:
-        if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        if is_moment(values.type) or pa.types.is_nested(values.type):
             return np.full(len(values), np.nan)
         read = cells.numbers(values, self.decimal)
         if cells.is_number(values.type):

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from birchstream.encoding import cells, rows, times
 from birchstream.encoding.columns import Column
 from birchstream.encoding.describe import describe
+from birchstream.encoding.layout import infer_columns
+from birchstream.encoding.objects import open_objects, parents
 from birchstream.encoding.options import ColumnOptions
 from birchstream.encoding.plan import Plan, Vocabularies
-from birchstream.encoding.roles import infer_columns
 from birchstream.encoding.scales import choose_scales
 from birchstream.encoding.tables import TEXT, as_text, flatten, plain, take
 from birchstream.tree.features import Features
@@ -52,6 +53,8 @@ class Encoder:
         self.width = sum(column.size for column in inputs)
         self._time = next((column for column in inputs if column.role == "time"), None)
         self._weight = next((column for column in inputs if column.role == "weight"), None)
+        names = [column.name for column in inputs]
+        self._parents = parents(names).difference(names)
         self._plans: list[tuple[Plan, list[str]]] = []
 
     @classmethod
@@ -99,6 +102,9 @@ class Encoder:
         """Encode a batch. Without `learn`, times and weights are not read and `commit` does nothing."""
         plan, unknown = self._plan(table.schema)
         table = flatten(table) if plan.nested else table
+        if plan.closed:
+            table = open_objects(table, lambda name, _: name in self._parents)
+            plan, unknown = self._plan(table.schema)
         grown: Vocabularies = {}
         encoded, faults, nulls = rows.fill(plan.prepare(table, grown), plan.steps, self.width, threads)
         if self.metric != "euclidean":
@@ -126,10 +132,9 @@ class Encoder:
         for plan, unknown in self._plans:
             if plan.schema.equals(schema):
                 return plan, unknown
-        plan = Plan(schema, self.columns)
-        known = {column.name for column in self.inputs}
-        parents = {name[:end] for name in known for end, letter in enumerate(name) if letter == "."}
-        unknown = [name for name in plan.places if name not in known and name not in parents]
+        plan = Plan(schema, self.columns, self._parents)
+        known = self._parents.union(column.name for column in self.inputs)
+        unknown = [name for name in plan.places if name not in known]
         self._plans = [(plan, unknown), *self._plans[: _CACHED_PLANS - 1]]
         return plan, unknown
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from birchstream.encoding import rows
 from birchstream.encoding.columns import Column
-from birchstream.encoding.tables import flat_names, flatten
+from birchstream.encoding.tables import flat_names, flatten, is_text
 
 Vocabularies = dict[str, list[str]]
 
@@ -13,18 +13,21 @@ Vocabularies = dict[str, list[str]]
 class Plan:
     """Where each feature lies in a schema, and which ones need converting before the kernel can read them."""
 
-    def __init__(self, schema: pa.Schema, columns: list[Column]) -> None:
+    def __init__(self, schema: pa.Schema, columns: list[Column], structs: set[str]) -> None:
         self.schema = schema
         self.places = {name: place for place, name in enumerate(flat_names(schema))}
         self.nested = any(pa.types.is_struct(kind) for kind in schema.types)
         kinds = flatten(pa.Table.from_batches([], schema)).schema.types
+        self.closed = any(is_text(kinds[self.places[name]]) for name in structs & self.places.keys())
+        """Whether one of the stream's structs has come as text."""
         self._converted: list[Column] = []
         self.steps = np.zeros(len(columns), rows.STEP)
         for number, column in enumerate(columns):
             place = self.places.get(column.name)
             native = None if place is None else _native_type(column, kinds[place])
             if native is None:
-                place, native = len(kinds) + len(self._converted), rows.FLOAT64
+                place = len(kinds) + len(self._converted)
+                native = rows.INT32 if column.role == "category" else rows.FLOAT64
                 self._converted.append(column)
             shape = {"category": rows.ONE_HOT, "vector": rows.VECTOR}.get(column.role, rows.SCALAR)
             self.steps[number] = place, native, shape, column.start, column.size, column.origin, column.knee
@@ -45,7 +48,7 @@ def _native_type(column: Column, kind: pa.DataType) -> int | None:
     if column.role == "vector":
         fits = pa.types.is_fixed_size_list(kind) and kind.list_size == column.size
         return _native_type(Column("", "numeric", ""), kind.value_type) if fits else None
-    if column.role == "category" or (column.role == "boolean" and kind != pa.bool_()):
+    if column.role == "category" or column.spelling or (column.role == "boolean" and kind != pa.bool_()):
         return None
     return rows.NATIVE.get(kind) if pa.types.is_primitive(kind) else None
 
@@ -56,6 +59,6 @@ def _convert(column: Column, values: pa.ChunkedArray | pa.Array, grown: Vocabula
         codes = column.codes(values, vocabulary)
         if len(vocabulary) > len(column.vocabulary):
             grown[column.name] = vocabulary
-        return pa.array(codes)
+        return codes
     read = pa.array(column.read(values).ravel())
     return pa.FixedSizeListArray.from_arrays(read, column.size) if column.role == "vector" else read

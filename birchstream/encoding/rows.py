@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from birchstream import simd
@@ -26,10 +27,12 @@ STEP = np.dtype(
 )
 """How one child of a batch becomes the slots from `start` on."""
 FINE, EMPTY = -1, -2
-"""A row's fault is one of these, or the number of the first step that met a bad value."""
+"""A row's fault is one of these, or the number of the last step that met a bad value."""
 
 _LARGEST = 1e100
 _TILE = 64
+_ROOT_OF_A_HALF, _BITS_OF_2_TO_52 = np.array([0.5**0.5, 2.0**52]).view(np.int64).tolist()
+_EXPONENT_BITS = -(2**52)
 # Byte offsets in the interface's `struct ArrowArray`.
 _NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN = 8, 16, 40, 48
 
@@ -62,24 +65,24 @@ def _fill_batch(batch: pa.RecordBatch, steps: np.ndarray, rows: np.ndarray, faul
 
 
 @intrinsic
-def _peek(_: Any, address: Any, index: Any, kind: Any) -> Any:
-    """Item `index` of the C array of `kind` at `address`."""
+def _peek(_: Any, address: Any, index: Any, like: Any) -> Any:
+    """Item `index` of the C array at `address`, whose items have the type of `like`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        items = builder.inttoptr(arguments[0], context.get_value_type(kind.dtype).as_pointer())
+        items = builder.inttoptr(arguments[0], context.get_value_type(like).as_pointer())
         return builder.load(builder.gep(items, [arguments[1]]), align=1)
 
-    return kind.dtype(types.int64, types.int64, kind), generate
+    return like(types.int64, types.int64, like), generate
 
 
 @inline
 def _word(address: int, offset: int) -> int:
-    return _peek(address + offset, 0, np.int64)
+    return _peek(address + offset, 0, np.int64(0))
 
 
 @inline
 def _bit(address: int, index: int) -> int:
-    return (_peek(address, index >> 3, np.uint8) >> (index & 7)) & 1
+    return (_peek(address, index >> 3, np.uint8(0)) >> (index & 7)) & 1
 
 
 @inline
@@ -88,62 +91,85 @@ def _validity(array: int) -> int:
     return _word(_word(array, _BUFFERS), 0) if _word(array, _NULL_COUNT) else 0
 
 
+@inline
+def _copy(data: int, like: Any, first: int, count: int, cells: np.ndarray) -> None:
+    for cell in range(count):
+        simd.put(cells, cell, _peek(data, first + cell, like))
+
+
 @helper
-def _stage(array: int, kind: int, first: int, count: int, cells: np.ndarray) -> bool:
-    """Copy `count` values to `cells`, NaN for null. True if all are ordinary numbers."""
+def _stage(array: int, kind: int, first: int, count: int, cells: np.ndarray) -> tuple[bool, bool]:
+    """Copy `count` values to `cells`, NaN for null. Return whether any is null, and whether any is bad."""
     first += _word(array, _OFFSET)
     data = _word(_word(array, _BUFFERS), 8)
     if kind == FLOAT64:
-        for cell in range(count):
-            simd.put(cells, cell, _peek(data, first + cell, np.float64))
+        _copy(data, np.float64(0), first, count, cells)
+        # The processor follows only a few columns by itself. Any array serves as the base of an address.
+        ahead = (data - np.int64(cells.ctypes.data)) // 8 + first + count
+        for cell in range(0, count, WIDE_LANES):
+            simd.prefetch(cells, ahead + cell)
     elif kind == FLOAT32:
-        for cell in range(count):
-            simd.put(cells, cell, _peek(data, first + cell, np.float32))
+        _copy(data, np.float32(0), first, count, cells)
     elif kind == INT64:
-        for cell in range(count):
-            simd.put(cells, cell, _peek(data, first + cell, np.int64))
+        _copy(data, np.int64(0), first, count, cells)
     elif kind == INT32:
-        for cell in range(count):
-            simd.put(cells, cell, _peek(data, first + cell, np.int32))
+        _copy(data, np.int32(0), first, count, cells)
     else:
         for cell in range(count):
             simd.put(cells, cell, _bit(data, first + cell))
     validity = _validity(array)
-    if validity:
-        for cell in range(count):
-            simd.put(cells, cell, simd.get(cells, cell) if _bit(validity, first + cell) else np.nan)
-    ordinary = True
+    cell = 0 if validity else count
+    while cell < count:
+        # The bits of this cell and of the rest of its byte, set for a null.
+        skipped = (first + cell) & 7
+        missing = (255 - _peek(validity, (first + cell) >> 3, np.uint8(0))) >> skipped
+        while missing:
+            simd.put(cells, cell + trailing_zeros(missing), np.nan)
+            missing &= missing - 1
+        cell += 8 - skipped
+    nulls = bad = False
     for cell in range(count):
-        ordinary &= abs(simd.get(cells, cell)) <= _LARGEST
-    return ordinary
+        nulls |= np.isnan(simd.get(cells, cell))
+        bad |= abs(simd.get(cells, cell)) > _LARGEST
+    return nulls, bad
 
 
 @inline
-def _note(value: float, step: int, faults: np.ndarray, row: int) -> bool:
-    """Blame the step if it is the first in the row to meet a bad value. True if the value is null."""
-    if abs(value) > _LARGEST and faults[row] == FINE:
-        faults[row] = step
-    return value != value
+def _log(x: simd.Vector) -> simd.Vector:
+    """The natural logarithm of positive finite lanes, as e ln 2 + 2 atanh((m - 1) / (m + 1)) for x = m 2^e."""
+    exponent = (simd.bits(x) - _ROOT_OF_A_HALF) & _EXPONENT_BITS
+    mantissa = simd.bits(simd.bits(x) - exponent)
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    series = simd.splat(2 / 19)
+    for power in (17, 15, 13, 11, 9, 7, 5, 3, 1):
+        series = simd.fma(series, ratio * ratio, 2 / power)
+    # A whole number added to the bits of 2^52 is added to its value.
+    power_of_two = simd.bits(exponent / 2**52 + _BITS_OF_2_TO_52) - 2.0**52
+    return simd.fma(power_of_two, np.log(2.0), ratio * series)
 
 
 @helper
 def _bend(cells: np.ndarray, count: int, origin: float, knee: float) -> None:
-    for cell in range(count):
-        cells[cell] = np.arcsinh((cells[cell] - origin) / knee)
+    """Apply asinh((x - origin) / knee). The C library's takes ten times as long, and differs between machines."""
+    for cell in range(0, count, WIDE_LANES):
+        x = (simd.load(cells, cell) - origin) / knee
+        size = simd.minimum(simd.maximum(x, 0.0 - x), 1e150)
+        bent = _log(size + simd.sqrt(simd.fma(size, size, 1.0)))
+        simd.store(cells, cell, simd.where(x > 0.0, bent, simd.where(x < 0.0, 0.0 - bent, x)))
 
 
 @helper
 def _write_vector(array: int, step: Any, number: int, row: int, cells: np.ndarray, out: tuple) -> bool:
     rows, faults = out
     at, validity = row + _word(array, _OFFSET), _validity(array)
-    to, nulls = row * rows.shape[1] + step.start, False
+    to = row * rows.shape[1] + step.start
     if validity and not _bit(validity, at):
         for cell in range(step["size"]):
             simd.put(rows, to + cell, np.nan)
         return True
-    if not _stage(_word(_word(array, _CHILDREN), 0), step.type, at * step["size"], step["size"], cells):
-        for cell in range(step["size"]):
-            nulls |= _note(cells[cell], number, faults, row)
+    nulls, bad = _stage(_word(_word(array, _CHILDREN), 0), step.type, at * step["size"], step["size"], cells)
+    if bad:
+        faults[row] = number
     for cell in range(step["size"]):
         simd.put(rows, to + cell, simd.get(cells, cell))
     return nulls
@@ -152,14 +178,17 @@ def _write_vector(array: int, step: Any, number: int, row: int, cells: np.ndarra
 @helper
 def _write_tile(array: int, step: Any, number: int, first: int, count: int, cells: np.ndarray, out: tuple) -> bool:
     rows, faults = out
-    width, nulls = rows.shape[1], False
-    if not _stage(array, step.type, first, count, cells):
-        for cell in range(count):
-            nulls |= _note(simd.get(cells, cell), number, faults, first + cell)
+    width = rows.shape[1]
+    nulls, bad = _stage(array, step.type, first, count, cells)
+    for cell in range(count if bad else 0):
+        if abs(cells[cell]) > _LARGEST:
+            faults[first + cell] = number
     if step.knee > 0:
         _bend(cells, count, step.origin, step.knee)
     to, size = first * width + step.start, step["size"]
     if step["shape"] == SCALAR:
+        for cell in range(0, count, WIDE_LANES):  # This column's share of the next tile's memory.
+            simd.prefetch(rows, (first + _TILE) * width + step.start * _TILE + cell)
         for cell in range(count):
             simd.put(rows, to + cell * width, simd.get(cells, cell))
         return nulls
@@ -183,7 +212,7 @@ def _fill(
             simd.put(faults, row, FINE)
         for number in range(len(steps)):
             step = steps[number]
-            array = _peek(_word(batch, _CHILDREN), step.child, np.int64)
+            array = _word(_word(batch, _CHILDREN), 8 * step.child)
             if step["shape"] == VECTOR:
                 for row in range(first, last):
                     nulls |= _write_vector(array, step, number, row, cells, (rows, faults))

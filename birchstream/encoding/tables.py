@@ -27,6 +27,14 @@ def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
+def is_temporal(kind: pa.DataType) -> bool:
+    return pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
+
+
+def is_moment(kind: pa.DataType) -> bool:
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+
+
 def flat_names(schema: pa.Schema) -> list[str]:
     """The names of a schema's columns, struct fields by dotted name. Refuses a schema past the limits."""
     names: list[str] = []
@@ -109,7 +117,7 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
             pieces.setdefault(name, {})[number] = plain(values)
     columns = {}
     for name, found in pieces.items():
-        same = dict(zip(found, _of_one_type(list(found.values())), strict=True))
+        same = dict(zip(found, of_one_type(list(found.values())), strict=True))
         kind = next(iter(same.values())).type
         columns[name] = pa.concat_arrays(
             [same[number] if number in same else pa.nulls(len(table), kind) for number, table in enumerate(tables)]
@@ -119,7 +127,8 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.table(columns)
 
 
-def _of_one_type(arrays: list[pa.Array]) -> list[pa.Array]:
+def of_one_type(arrays: list[pa.Array]) -> list[pa.Array]:
+    """The arrays in the narrowest type that holds all their values."""
     kinds = list(dict.fromkeys(array.type for array in arrays if array.null_count < len(array))) or [arrays[0].type]
     try:
         kind = pa.unify_schemas([pa.schema([("", kind)]) for kind in kinds], promote_options="permissive").types[0]
@@ -147,11 +156,7 @@ def raw_rows(table: pa.Table, indices: np.ndarray, limit: int = 10_000) -> pa.Ar
 
 def _python(values: pa.Array) -> list[Any]:
     # Python's datetime holds neither nanoseconds nor years past 9999.
-    return (as_text(values) if pa.types.is_temporal(values.type) and not _is_interval(values) else values).to_pylist()
-
-
-def _is_interval(values: pa.Array) -> bool:
-    return pa.types.is_interval(values.type)
+    return (as_text(values) if is_temporal(values.type) else values).to_pylist()
 
 
 def _json(value: Any) -> str:

@@ -28,7 +28,7 @@ def bend(values: np.ndarray) -> tuple[float, float]:
         origin, knee = middle, third - first
     else:
         return 0.0, 0.0
-    return (0.0, 0.0) if _tail_is_a_cluster((clipped - middle) / (high - low)) else (origin, knee)
+    return (0.0, 0.0) if _tail_is_a_cluster((values[values == clipped] - middle) / (high - low)) else (origin, knee)
 
 
 def _spans_magnitudes(sizes: np.ndarray) -> bool:
@@ -45,9 +45,13 @@ def _skew(values: np.ndarray) -> float:
 
 
 def _tail_is_a_cluster(centred: np.ndarray) -> bool:
-    """Whether the far values form a group about as tight as the main one, which a transform would only squeeze."""
+    """Whether most of the tail lies in clusters about as tight as the main one, which a transform would squeeze."""
     rows = Features.of_rows(centred[:, None])
-    groups = rows.pooled(find_groups(rows, np.zeros(1)))
-    spread, main = groups.radius, groups.weight.argmax()
-    others = np.arange(len(groups)) != main
-    return bool(others.any() and spread[others].max() < 3 * spread[main])
+    labels = find_groups(rows, np.zeros(1), deep=True)
+    groups = rows.pooled(labels)
+    main = groups.weight.argmax()
+    tail = np.arange(len(groups)) != main
+    tight = tail & (groups.radius < 3 * groups.radius[main])
+    return bool(
+        2 * groups.weight[tight].sum() > groups.weight[tail].sum() and abs(_skew(centred[labels == main])) < 1.5
+    )

@@ -61,9 +61,13 @@ def pattern(spelling: str) -> str:
                 f"time_format {spelling!r} must be s, ms, us or ns, or a pattern with a year, made of "
                 "%Y %y %m %b %d %H %I %M %S %S.%f %p %z and %a."
             )
-        template = re.sub(r"[^\w%\s]", lambda found: re.escape(found[0]), template).replace(" ", r"\s+")
+        template = re.sub(r"[^\w%\s]", _punctuation, template).replace(" ", r"\s+")
         template += "" if "H" in used else _CLOCK
     return "(?i)^" + re.sub("%(.)", lambda found: _DIRECTIVES[found[1]], template) + "$"
+
+
+def _punctuation(found: re.Match) -> str:
+    return "[-/.]" if found[0] in "-/." else re.escape(found[0])
 
 
 def check_format(spelling: str | None) -> None:

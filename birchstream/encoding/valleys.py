@@ -159,7 +159,7 @@ def _project(entries: np.ndarray, members: np.ndarray, work: np.ndarray, line: n
 
 @helper
 def _emptiest_place(members: np.ndarray, line: np.ndarray) -> float:
-    """The deepest dip of the density near the middle, or the middle. 2-means alone cuts the second of three clusters."""
+    """The deepest dip of the density near the middle, or the middle. 2-means would halve one of three clusters."""
     places = simd.load(_PLACES, 0), simd.load(_PLACES, WIDE_LANES)
     lower = upper = simd.splat(0.0)
     for entry in members:

@@ -1,0 +1,50 @@
+"""Objects that arrive as JSON text, as a reader hands them over when one record has a scalar in their place."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from birchstream.encoding.tables import MAX_DEPTH, flat_names, flatten, is_text, of_one_type, plain
+
+_MOST_FIELDS = 200
+"""Text with more keys than this is a map, not a record."""
+
+
+def parents(names: list[str]) -> set[str]:
+    """The structs that dotted names are fields of."""
+    return {name[:end] for name in names if "." in name for end, letter in enumerate(name) if letter == "."}
+
+
+def open_objects(table: pa.Table, chosen: Callable[[str, pa.Array], bool]) -> pa.Table:
+    """A flat table with the chosen text columns replaced by their fields. A cell that is no object has null in all."""
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    waiting = list(columns)
+    for name in waiting:
+        if name.count(".") < MAX_DEPTH and is_text(columns[name].type) and chosen(name, plain(columns[name])):
+            for field, values in _fields(plain(columns.pop(name))).items():
+                child = f"{name}.{field}"
+                if child in columns:
+                    values = pc.coalesce(*of_one_type([plain(columns[child]), values]))
+                elif child not in waiting:
+                    waiting.append(child)
+                columns[child] = values
+    return pa.table(columns) if columns else table.select([])
+
+
+def holds_records(text: pa.Array, has_fields: bool) -> bool:
+    """Whether cells are JSON objects with few keys between them: most cells, or any if other rows show fields."""
+    braces = pc.mean(pc.starts_with(pc.ascii_ltrim_whitespace(text), "{")).as_py() or 0
+    return braces > (0 if has_fields else 0.5) and 0 < len(_fields(text)) <= _MOST_FIELDS
+
+
+def _fields(text: pa.Array) -> dict[str, pa.Array]:
+    from birchstream_connectors.json_records import JsonDecoder
+
+    decoded = JsonDecoder().decode(text.cast(pa.large_binary()))
+    places = np.full(len(text), -1)
+    places[decoded.kept] = np.arange(len(decoded.kept))
+    picks = pa.array(places, mask=places < 0)
+    arrays = [plain(values).take(picks) for values in flatten(decoded.table).columns]
+    return dict(zip(flat_names(decoded.table.schema), arrays, strict=True))

@@ -1,0 +1,185 @@
+"""Batches to rows, and features back to columns."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from birchstream.encoding import ColumnOptions, Encoder, align
+from birchstream.errors import StoreError
+from birchstream.tree.features import Features
+
+
+def infer(columns, **options):
+    return Encoder.infer(pa.table(columns), ColumnOptions(**options))
+
+
+def learn(encoder, columns):
+    encoded = encoder.encode(pa.table(columns))
+    encoded.commit()
+    return encoded
+
+
+def center(encoder, rows):
+    return encoder.describe(Features.of_rows(rows).pooled())[0][0].as_py()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("count", "offset"), [(0, 0), (1, 5), (63, 1), (65, 7), (30_000, 11)])
+def test_rows_equal_numpy_s(count, offset, threads):
+    random = np.random.default_rng(count)
+    values = random.integers(0, 2, (count + offset, 10)) * np.tile([0.5, 0.25, 2**40, -7, 1], 2)
+    null = random.random(values.shape) < [0.3] * 5 + [0] * 5
+    kinds = [np.float64, np.float32, np.int64, np.int32, bool] * 2
+    table = pa.table({f"c{i}": pa.array(values[:, i].astype(kind), mask=null[:, i]) for i, kind in enumerate(kinds)})
+    encoder = Encoder.infer(table, ColumnOptions(scale="none", features=table.column_names))
+    table = pa.concat_tables([table[offset : offset + count // 3], table[offset + count // 3 :]])
+    encoded = encoder.encode(table, threads=threads)
+    np.testing.assert_array_equal(encoded.rows, np.where(null, np.nan, values)[offset:])
+    assert encoded.nulls == null[offset:].any()
+    assert encoded.kept is None
+
+
+def test_the_transform_is_asinh_and_restores():
+    encoder = infer({"x": [2.0], "y": [0]}, roles={"x": "log"})
+    values = np.append(10.0 ** np.linspace(-8, 100, 999) * np.resize([1, -1], 999), [0, np.nan])
+    rows = learn(encoder, {"x": values, "y": np.zeros(1001)}).rows[:, 0]
+    np.testing.assert_allclose(rows, np.arcsinh(values / 2), rtol=1e-14, atol=1e-15)
+    np.testing.assert_allclose(encoder.columns[0].restore(rows), values, rtol=1e-12, atol=1e-14)
+
+
+def test_bad_rows_are_rejected_with_reasons_and_neighbours_go_on():
+    encoder = infer({"x": [1.0], "y": [1.0], "w": [1]}, weight="w", roles={"y": "log"})
+    encoded = learn(
+        encoder,
+        {"x": [1, np.inf, 2, None, 3, 4, 5], "y": [0, 0, 1e101, np.nan, 0, 0, 0], "w": [2, 1, 1, 1, 0, None, 3]},
+    )
+    assert (encoded.rows.tolist(), encoded.weights.tolist(), encoded.kept.tolist()) == (
+        [[1, 0], [5, 0]],
+        [2, 3],
+        [0, 6],
+    )
+    assert not encoded.nulls
+    assert dict(zip(encoded.rejected.tolist(), encoded.reasons.to_pylist(), strict=True)) == {
+        1: "column 'x': 'inf' is not a finite number within 1e100",
+        2: "column 'y': '1e+101' is not a finite number within 1e100",
+        3: "every feature is null",
+        4: "column 'w': '0' is not a positive weight",
+        5: "column 'w': the weight is missing",
+    }
+
+
+def test_columns_match_by_name():
+    encoder = infer({"a": [1], "b": [2]})
+    assert learn(encoder, {"b": [0.5], "c": [9], "a": [3]}).rows.tolist() == [[3, 0.5]]
+    np.testing.assert_array_equal(learn(encoder, {"a": [4], "c": [9]}).rows, [[4, np.nan]])
+    assert encoder.new_fields == ["c"]
+    assert learn(encoder, pa.table({"a": [1, 2]}).select([])).rejected.tolist() == [0, 1]
+
+
+def test_a_struct_that_arrives_as_text_is_still_read():
+    encoder = infer({"geo": [{"x": 1, "in": {"y": 2}}], "z": [0]})
+    rows = learn(encoder, {"geo": ['{"x": 3, "in": {"y": 4}}', "7", '{"x": 5, "in": 6}'], "z": [0, 0, 0]}).rows
+    np.testing.assert_array_equal(rows, [[3, 4, 0], [np.nan, np.nan, 0], [5, np.nan, 0]])
+    assert encoder.new_fields == []
+
+
+@pytest.mark.parametrize("size", [1, 7, 300])
+@pytest.mark.parametrize("form", ["text", "dictionary", "padded"])
+def test_slots_go_in_row_order_then_overflow(size, form):
+    names = [f"n{number}" for number in np.random.default_rng(0).integers(0, 30, 300)]
+    dictionary = sorted(set(names))
+    values = {
+        "text": pa.array(names),
+        "dictionary": pa.DictionaryArray.from_arrays([dictionary.index(name) for name in names], dictionary),
+        "padded": pa.array([f" {name} " for name in names]),
+    }[form]
+    encoder = infer({"kind": ["first"]})
+    rows = np.vstack([learn(encoder, {"kind": values[at : at + size]}).rows for at in range(0, 300, size)])
+    order = list(dict.fromkeys(["first", *names]))
+    assert encoder.columns[0].categories == [*order[:15], "(other)"]
+    np.testing.assert_array_equal(rows, np.eye(16)[[min(order.index(name), 15) for name in names]])
+
+
+def test_only_a_commit_of_accepted_rows_changes_the_encoder():
+    encoder = infer({"kind": ["a"], "x": [1.0], "ts": ["2026-01-01"]})
+    before = encoder.state()
+    batch = {"kind": ["bad", "b", None], "x": [np.inf, 1, 1], "new": [1, 2, 3]}
+    predicted = encoder.encode(pa.table(batch), learn=False)
+    predicted.commit()
+    encoded = encoder.encode(pa.table(batch | {"ts": ["2026-01-01"] * 3}))
+    assert encoder.state() == before
+    np.testing.assert_array_equal(predicted.rows[:, :16], [np.eye(16)[1], [np.nan] * 16])
+    encoded.commit()
+    restored = Encoder.from_state(json.loads(json.dumps(encoder.state())))
+    assert (restored.columns[0].vocabulary, restored.new_fields, restored.time_column) == (["a", "b"], ["new"], "ts")
+
+
+@pytest.mark.parametrize("empty", [pa.nulls(2), pa.array(["", "n/a"])])
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [([1.0, 2.0], 1.5), (["oops", "2", "4"], 3), ([True, False], 0.5), (["a", "a"], [{"value": "a", "share": 1}])],
+)
+def test_a_column_that_was_empty_takes_what_comes(empty, later, expected):
+    encoder = infer({"late": empty, "x": [1, 0]})
+    assert center(encoder, learn(encoder, {"late": later, "x": [0] * len(later)}).rows)["late"] == expected
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+def test_angular_metrics(metric):
+    values = np.random.default_rng(0).lognormal(0, 2, (50, 5))
+    encoder = infer({"v": list(values)}, metric=metric)
+    encoded = learn(encoder, {"v": [*values * 1e-200, np.zeros(5)]})
+    unit = values / np.linalg.norm(values, axis=1, keepdims=True)
+    np.testing.assert_allclose(
+        encoded.rows @ encoded.rows.T, unit @ unit.T if metric == "cosine" else np.corrcoef(values)
+    )
+    assert "no direction" in encoded.reasons[0].as_py()
+    assert encoder.scales(Features.of_rows(encoded.rows)).tolist() == [1] * 5
+
+
+def test_centres_and_spreads_are_in_the_users_terms():
+    columns = {
+        "x": [1, 3, None, None],
+        "size": [1e3, 1e5, 1e3, 1e5],
+        "flag": [True, False, False, False],
+        "kind": ["b", "a", "a", "a"],
+        "v": [[0, 1], [2, 1], [0, 1], [2, 1]],
+        "none": pa.nulls(4, pa.float64()),
+    }
+    encoder = infer(columns, roles={"size": "log"})
+    features = Features.of_rows(learn(encoder, columns).rows).pooled()
+    middle, spread = (part[0].as_py() for part in encoder.describe(features))
+    kinds = [{"value": "a", "share": pytest.approx(0.75)}, {"value": "b", "share": pytest.approx(0.25)}]
+    typical = pytest.approx(1e4, rel=0.1)
+    assert middle == {"x": 2, "size": typical, "flag": pytest.approx(0.25), "kind": kinds, "v": [1, 1], "none": None}
+    assert [spread[name] for name in ("x", "size", "kind")] == pytest.approx([1, 49_500, 0.375])
+    assert len(encoder.describe(features[:0])[0]) == 0
+
+
+def test_shards_align_by_name():
+    shards = [
+        {"kind": [f"n{number}" for number in range(12)], "x": np.arange(12.0)},
+        {"x": np.arange(12.0) * 2, "kind": [f"n{number}" for number in range(19, 7, -1)]},
+    ]
+    encoders = [infer(shard, roles={"kind": "category"}) for shard in shards]
+    joint, maps = align(encoders)
+    for shard, encoder, move in zip(shards, encoders, maps, strict=True):
+        moved = move(Features.of_rows(learn(encoder, shard).rows))
+        np.testing.assert_array_equal(moved.mean, learn(joint, shard).rows)
+        assert (moved.present == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({"y": [1.0]}, {}, "'x' is numeric in one and no feature"),
+        ({"x": ["a"]}, {}, "category in another"),
+        ({"x": [1.0]}, {"roles": {"x": "log"}}, "transformed"),
+        ({"x": [1.0]}, {"metric": "cosine"}, "metric"),
+    ],
+)
+def test_shards_that_differ_are_refused(columns, options, message):
+    with pytest.raises(StoreError, match=message):
+        align([infer({"x": [1.0]}), infer(columns, **options)])
