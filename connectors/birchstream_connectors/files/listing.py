@@ -11,11 +11,13 @@ from pyarrow.fs import FileInfo, FileSelector, FileType
 
 from birchstream_connectors.files.formats import EXTENSIONS, extension
 from birchstream_connectors.locations import Location
+from birchstream_connectors.source import SourceError
 
 log = logging.getLogger(__name__)
 
 WILDCARD = re.compile(r"[*?[]")
 UNFINISHED = re.compile(r"^[._]|^~\$|(~|\.(tmp|temp|part|partial|crdownload|inprogress|swp|crc|_copying_))$", re.I)
+STORE_MANIFEST = re.compile(rb'\{"format": \d+, "crc32c"')
 NOTES = re.compile(r"(readme|licen[cs]e|notice|changelog)(\.\w+)?$", re.I)
 
 
@@ -59,12 +61,17 @@ class Listing:
 
     def _children(self, folder: str) -> list[FileInfo]:
         children = self.location.filesystem.get_file_info(FileSelector(folder, allow_not_found=True))
-        if not any(child.base_name == "manifest.json" for child in children):
-            return children
-        if not f"{self.location.path}/".startswith(f"{folder}/"):
-            self._pass_over(folder, "it holds manifest.json, like a store", logging.INFO)
+        manifest = next((child for child in children if child.base_name == "manifest.json" and child.is_file), None)
+        if manifest is not None and not f"{self.location.path}/".startswith(f"{folder}/"):
+            self._pass_over(folder, "it holds manifest.json, like a store")
             return []
-        return [child for child in children if child.base_name != "manifest.json"]
+        if manifest is not None and folder == self.location.path:
+            with self.location.filesystem.open_input_stream(manifest.path) as stream:
+                if STORE_MANIFEST.match(stream.read(64)):
+                    raise SourceError(
+                        f"{self.location.name(folder)} is a store, not a source; a store needs a folder of its own"
+                    )
+        return [child for child in children if child is not manifest]
 
     def _walk(self, info: FileInfo) -> Iterator[FileInfo]:
         if info.type == FileType.File:
@@ -74,7 +81,7 @@ class Listing:
                 if UNFINISHED.search(child.base_name) or NOTES.match(child.base_name):
                     continue
                 if child.is_file and not self._any_extension and extension(child.base_name) not in EXTENSIONS:
-                    self._pass_over(child.path, "its extension names no format (--format reads it)", logging.WARNING)
+                    self._pass_over(child.path, "its extension names no format (--format reads it)")
                 else:
                     yield from self._walk(child)
 
@@ -91,10 +98,10 @@ class Listing:
             elif child.type == FileType.Directory:
                 yield from self._glob(child.path, patterns if pattern == "**" else rest)
 
-    def _pass_over(self, path: str, why: str, level: int) -> None:
+    def _pass_over(self, path: str, why: str) -> None:
         if path not in self._passed_over:
             self._passed_over.add(path)
-            log.log(level, "passing over %s: %s", self.location.name(path), why)
+            log.warning("passing over %s: %s", self.location.name(path), why)
 
 
 def _natural(path: str) -> tuple[list[str | int], str]:

@@ -73,6 +73,11 @@ def test_a_variant_gives_the_clean_result(parse, name):
         ("a;b\n1,5;2,5\n3,5;1.234\n", [{"a": "1,5", "b": "2,5"}, {"a": "3,5", "b": "1.234"}]),
         ("a;b\n1,5;1.234\n", [{"a": "1,5", "b": "1.234"}]),
         ("Sales, May\na;b\nx;1,5\ny;2,5\n", [{"a": "x", "b": "1,5"}, {"a": "y", "b": "2,5"}]),
+        ("Station,Oslo\n\nx,y\n5,1\n", [{"x": 5, "y": 1}]),
+        ("Exported:,2024-01-02\n\nname,x\na,1\n", [{"name": "a", "x": 1}]),
+        ('n,note\n1,"a\nb"\n2,"c\nd"\n', [{"n": 1, "note": "a\nb"}, {"n": 2, "note": "c\nd"}]),
+        ('{"a":1,"b":2}\n', [{"a": 1, "b": 2}]),
+        ("PAR1,b\n1,2\n", [{"PAR1": 1, "b": 2}]),
         ("n,tags\n1,a|b|c\n2,d|e|f\n", [{"n": 1, "tags": "a|b|c"}, {"n": 2, "tags": "d|e|f"}]),
         ('n,size\n1,5" pipe\n2,6" pipe\n', [{"n": 1, "size": '5" pipe'}, {"n": 2, "size": '6" pipe'}]),
         ("a,b\n", []),
@@ -118,6 +123,12 @@ def test_a_bad_line_is_rejected_and_its_neighbours_go_on(parse, line, reason):
     assert (result.rows, result.offsets, result.bad_lines) == (ROWS * 2, [2, 3, 4, 6, 7, 8], [5])
     assert reason in result.rejected[0]["reason"]
     assert result.rejected[0]["raw"] == line[:4096].decode(errors="backslashreplace")
+
+
+@pytest.mark.parametrize("line", ["1,2", "1;2;3", "1,2,3,4", "garbage"])
+def test_a_table_that_goes_bad_early_keeps_its_layout(parse, line):
+    result = parse(CLEAN + f"{line}\n" * 50)
+    assert (result.rows, result.bad_lines) == (ROWS, list(range(5, 55)))
 
 
 def test_a_last_row_of_totals_is_rejected(parse):

@@ -158,6 +158,15 @@ def test_folders_and_globs(tmp_path):
             open_source(tmp_path / spec)
 
 
+def test_a_store_is_no_source_but_a_folder_with_another_manifest_is(tmp_path):
+    write(tmp_path / "t.csv", [1])
+    (tmp_path / "manifest.json").write_text('{"files": ["t.csv"]}')
+    assert read(tmp_path).column("n") == [1]
+    (tmp_path / "manifest.json").write_text('{"format": 1, "crc32c": 0, "checkpoint": {}}')
+    with pytest.raises(SourceError, match="is a store"):
+        read(tmp_path)
+
+
 def test_a_file_is_the_same_by_any_path(tmp_path, monkeypatch):
     positions = read(write(tmp_path / "t.csv", range(3))).positions
     (tmp_path / "link.csv").symlink_to("t.csv")

@@ -69,8 +69,8 @@ def format_of(name: str, head: bytes, chosen: str | None) -> str:
             raise SourceError(f"{name} is {what}")
     by_magic = (key for key, entry in FORMATS.items() if head.startswith(entry.magic))
     by_name = (key for key, entry in FORMATS.items() if extension(name) in entry.extensions)
-    by_look = "jsonl" if re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*(\{|\[\s*\{)", head) else "csv"
-    return next(by_magic, None) or chosen or next(by_name, by_look)
+    by_look = "jsonl" if re.match(rb'[\s\xef\xbb\xbf\xfe\xff[]*\{\s*["}]', head.replace(b"\0", b"")) else None
+    return next(by_magic, None) or chosen or by_look or next(by_name, "csv")
 
 
 def read_as(format: str, reading: Reading) -> Iterator[Piece]:

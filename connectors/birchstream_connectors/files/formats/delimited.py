@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from birchstream_connectors.files.formats import delimited_scan, dialect
+from birchstream_connectors.files.formats.header import FIGURE
 from birchstream_connectors.files.reading import Piece, Reading
 from birchstream_connectors.files.text import Parsed, Text
 from birchstream_connectors.limits import MAX_RECORD_BYTES
 from birchstream_connectors.records import TOO_LONG, not_utf8, spans
+from birchstream_connectors.source import SourceError
 
 BLOCK_BYTES = 1 << 20
 NUMBER = re.compile(r"-?(0|[1-9]\d*|(?=\.\d))(\.\d*)?([eE][-+]?\d+)?")
@@ -30,6 +32,8 @@ def read(reading: Reading) -> Iterator[Piece]:
     layout = sample and dialect.sniff(reading.name, sample, reading.options)
     if layout:
         yield from text.pieces(Parser(layout, reading.options.quote).parse, layout.data_start)
+    elif sample and (not text.ended or text.window.partition(sample)[2].strip()) and not reading.growing:
+        raise SourceError(f"{reading.name} has no table in its first lines. Say where it starts with --skip-rows.")
 
 
 class Parser:
@@ -90,7 +94,7 @@ class Parser:
         }
         reasons |= dict.fromkeys(not_utf8(raws), "not UTF-8 text; --encoding names another encoding")
         reasons |= dict.fromkeys(np.flatnonzero(np.diff(records.bounds) > MAX_RECORD_BYTES).tolist(), TOO_LONG)
-        if header and not dialect.FIGURE.fullmatch(self._layout.names[-1]):
+        if header and not FIGURE.fullmatch(self._layout.names[-1]):
             for written in (header, codecs.BOM_UTF8 + header):
                 for index in pc.indices_nonzero(pc.starts_with(raws, written)).to_pylist():
                     if raws[index].as_py().rstrip(b"\r\n") == written:

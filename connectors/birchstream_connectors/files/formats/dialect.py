@@ -8,24 +8,14 @@ from statistics import fmean, mode
 from typing import NamedTuple
 
 from birchstream_connectors.files.formats import delimited_scan
+from birchstream_connectors.files.formats.header import FIGURE, MAX_TITLE_ROWS, Row, column_names, filled_width, top_row
 from birchstream_connectors.files.text import LINE_END
 from birchstream_connectors.limits import MAX_COLUMNS
 from birchstream_connectors.options import SourceOptions
 from birchstream_connectors.source import SourceError
-from birchstream_connectors.tables import distinct
 
 DELIMITERS = "\t;,|"
-MAX_TITLE_ROWS = 100
 SAMPLE_CELLS = 50_000
-FIGURE = re.compile(r"[-+\u2212(]?[$€£]?[.,]?\d[\d.,:/+ \xa0'TZ-]*([eE][-+]?\d+)?[%)]?")
-"""Something like a number or a date, in any spelling: a value rather than a name."""
-ABSENT = {"", "-", "?", "na", "n/a", "nan", "null", "none"}
-
-
-class Row(NamedTuple):
-    cells: list[str]
-    start: int
-    end: int
 
 
 class Dialect(NamedTuple):
@@ -60,19 +50,25 @@ def sniff(name: str, sample: bytes, options: SourceOptions) -> Dialect | None:
     if width > MAX_COLUMNS:
         raise SourceError(f"{name} has {width:,} columns; the limit is {MAX_COLUMNS:,}")
 
-    top, named = _top_row(rows, width, options)
+    top, named = top_row(rows, width, options)
     header, body = rows[top], rows[top + named :]
     if not named and options.header is None and not all(row.cells[0].startswith("#") for row in rows[:top]):
+        if (
+            top > 2
+            and (before := sniff(name, sample[: header.start], options))
+            and len(before.rows) > 1 < len(before.names)
+        ):
+            return before  # a table that goes bad early
         raise SourceError(
             f"{name}: the line {_quoted(sample, rows[top - 1])} does not match the {width} cells of "
             f"{_quoted(sample, header)}. Say how it is laid out with --delimiter, --skip-rows or --no-header."
         )
     names = [f"x{index}" for index in range(width)]
     if named:
-        names = _names(header.cells, [row.cells for row in body if len(row.cells) == width], width)
+        names = column_names(header.cells, [row.cells for row in body if len(row.cells) == width], width)
         if "\ufffd" in "".join(names):
             raise SourceError(f"{name} is not UTF-8 text. Name its encoding, as in --encoding cp1252.")
-    cells = [row.cells[: len(names)] for row in body if len(row.cells) >= len(names) >= _filled_width(row.cells)]
+    cells = [row.cells[: len(names)] for row in body if len(row.cells) >= len(names) >= filled_width(row.cells)]
     written = sample[header.start : header.end].rstrip(b"\r\n") if named else b""
     return Dialect(delimiter, names, written, header.end if named else header.start, cells)
 
@@ -135,83 +131,3 @@ def _delimiter(sample: bytes, start: int, quote: str) -> str:
         if delimiter != " " or figures >= 0.5:
             scores[delimiter] = covered + (figures + named) / 2 - torn_quotes
     return max(scores, key=scores.__getitem__, default=",")
-
-
-def _filled_width(cells: list[str]) -> int:
-    return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
-
-
-def _top_row(rows: list[Row], width: int, options: SourceOptions) -> tuple[int, bool]:
-    """Which row the table starts with, and whether that is a header."""
-    regular = [row.cells for row in rows if len(row.cells) == width]
-    columns = [
-        [cell for cell in column if cell.lower() not in ABSENT]
-        for column in zip(*regular[len(regular) // 2 :], strict=True)
-    ]
-    used = [index for index, column in enumerate(columns) if column]
-    numeric = [
-        index for index in used if 2 * sum(map(bool, map(FIGURE.fullmatch, columns[index]))) > len(columns[index])
-    ]
-
-    def is_data(cells: list[str]) -> bool:
-        values = (
-            [cells[index] for index in numeric if cells[index].lower() not in ABSENT] if len(cells) == width else []
-        )
-        return bool(values) and all(map(FIGURE.fullmatch, values))
-
-    def misfit(index: int) -> tuple[int, bool]:
-        """How many columns the row leaves unnamed, other than a first one of row labels."""
-        cells = rows[index].cells
-        unnamed = sum(column >= len(cells) or not cells[column] for column in used if column or width == 1)
-        return unnamed, cells[0].startswith("#")
-
-    data = next((index for index, row in enumerate(rows) if is_data(row.cells)), None)
-    named = options.header
-    if options.skip_rows is not None:
-        return 0, (data != 0 or _numbered(rows, 0)) if named is None else named
-    if named is False:
-        return next(index for index, row in enumerate(rows) if len(row.cells) == width), False
-    if data is None and not numeric:
-        return next(
-            (i for i, row in enumerate(rows) if 2 * sum(map(bool, row.cells)) > len(used) and len(row.cells) >= width),
-            0,
-        ), True
-    best = min(range(min(MAX_TITLE_ROWS, len(rows) if data is None else data)), key=misfit, default=None)
-    if data is None:
-        return best or 0, True
-    if best is not None:
-        cells, (unnamed, comment) = rows[best].cells, misfit(best)
-        fits = _filled_width(cells) <= width + (cells[0] == "#") and len(cells) >= max(min(2, width), width - 1)
-        if fits and (unnamed == 0 or (not comment and 2 * unnamed < len(used))):
-            return best, True
-    return data, bool(named) or _numbered(rows, data)
-
-
-def _numbered(rows: list[Row], index: int) -> bool:
-    """Whether a row numbers its columns, as 0,1,2 or by years, above rows that do nothing of the kind."""
-
-    def counts(cells: list[str]) -> bool:
-        numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 9]
-        if not numbers or len(numbers) < sum(map(bool, map(FIGURE.fullmatch, cells))):
-            return False
-        from_zero = numbers[0] == 0 and len(numbers) >= len(cells) - 1
-        return (
-            (from_zero or 1800 < numbers[0] < 2200)
-            and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
-            and len(numbers) > 1
-        )
-
-    body = [row.cells for row in rows[index + 1 :]]
-    unlike = len(rows[index].cells) > 3 or any("." in cell for cells in body for cell in cells)
-    return counts(rows[index].cells) and unlike and not any(map(counts, body))
-
-
-def _names(header: list[str], body: list[list[str]], width: int) -> list[str]:
-    if header[0] == "#" and len(header) > width:
-        header = header[1:]
-    header = [header[0].removeprefix("# "), *header[1:]]
-    filled = max(map(_filled_width, body), default=0)
-    if len(header) == filled - 1 and len({cells[0] for cells in body}) == len(body):
-        header = ["", *header]  # R writes no name above its row labels
-    size = max(_filled_width(header), min(filled, len(header)))
-    return distinct(name or f"unnamed_{index}" for index, name in enumerate(header[:size]))
