@@ -1,0 +1,140 @@
+"""`birchstream demo`."""
+
+import contextlib
+import shlex
+import signal
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import birchstream
+from birchstream.app import reports
+from birchstream.app.commands import share
+from birchstream.app.flags import Config, Json, given
+from birchstream.app.terminal import counted, err, out, say, show_json
+from birchstream.errors import OptionError
+from birchstream.extras import needs
+from birchstream.options import parse
+from birchstream_connectors.options import SourceOptions
+
+if TYPE_CHECKING:
+    from birchstream.engine import Engine
+
+_MORNING, _EVENING = ("10:00", "12:00"), ("18:00", "20:00")
+_LIVE_SECONDS = 60.0
+
+
+def demo(
+    store: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the results in this new store.")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="TARGET", help="Only write the stream: to a kafka:// topic, a file or -.")
+    ] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Watch it unfold for a minute in the dashboard.")] = False,
+    port: share.Port = share.PORT,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Run on a generated stream with incidents, start to finish."""
+    if to is not None:
+        if store or serve or json:
+            raise OptionError("--to only writes the stream, so it does not go with --store, --serve or --json.")
+        return _produce(to, parse(SourceOptions, given({}, config, SourceOptions)[0]))
+    if config or (serve and json):
+        raise OptionError("--config goes only with --to." if config else "--json does not go with --serve.")
+    if serve:
+        with needs("serve"):
+            import birchstream.app.server as _  # noqa: F401
+    _refuse_other_data(store)
+    with contextlib.ExitStack() as stack:
+        if serve:
+            folder = store or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="birchstream-demo-")))
+            _unfold(stack.enter_context(birchstream.Engine(folder, checkpoint_every="1s")), folder, port)
+        else:
+            _tour(stack.enter_context(birchstream.Engine(store)), store, json)
+
+
+def _tour(engine: "Engine", store: Path | None, json: bool) -> None:
+    from birchstream.app import answers
+    from birchstream.app.demo_stream import DAY
+
+    def heading(text: str) -> None:
+        say(out)
+        say(out, text, "bold cyan")
+
+    say(err if json else out, "A made-up day of requests to a web shop, with no options set.", "bold cyan")
+    _consume(engine, 0.0, threading.Event(), stdout_taken=json)
+    morning, evening = (engine.clusters(*(f"{DAY:%F}T{edge}" for edge in span)) for span in (_MORNING, _EVENING))
+    latest, groups, changes = engine.clusters(), answers.plain(engine.anomalies()), answers.plain(evening.diff(morning))
+    if json:
+        found = {"clusters": answers.clusters(latest), "window": answers.clusters(morning)}
+        return show_json(found | {"anomalies": groups, "diff": changes})
+    heading("The anomaly groups, in the end (birchstream anomalies)")
+    reports.anomalies(out, groups)
+    heading("The clusters of the whole day (birchstream query)")
+    reports.clusters(out, latest)
+    heading(f"Those of {' to '.join(_MORNING)}, from the history alone (birchstream query --start --end)")
+    reports.clusters(out, morning, ["endpoint", "latency_ms"])
+    heading("What had changed by the evening (birchstream diff)")
+    reports.diff(out, morning, evening, changes)
+    heading("Next")
+    if store:
+        say(out, f"birchstream serve {shlex.quote(str(store))}")
+    else:
+        say(out, "birchstream demo --serve                    the same, live in a browser")
+    say(out, "birchstream run events.csv --store events   your own data")
+
+
+def _consume(engine: "Engine", seconds: float, stop: threading.Event, *, stdout_taken: bool = False) -> None:
+    from birchstream.app.demo_stream import DemoSource
+    from birchstream.app.progress import Meter
+    from birchstream.app.watch import Watch
+
+    with Meter() as meter:
+        Watch(meter, stdout_taken=stdout_taken).run(engine, DemoSource(seconds), stop)
+
+
+def _unfold(engine: "Engine", folder: Path, port: int) -> None:
+    """The server has the main thread, which gets the signals, and the stream runs beside it."""
+    stop = threading.Event()
+
+    def stream() -> None:
+        try:
+            _consume(engine, _LIVE_SECONDS, stop)
+        except Exception:
+            if not stop.is_set():
+                signal.raise_signal(signal.SIGINT)
+            raise
+        if not stop.is_set():
+            say(err, "The day is over. The dashboard stays up until Ctrl-C.")
+
+    with ThreadPoolExecutor(1) as pool:
+        streaming = pool.submit(stream)
+        try:
+            share.serve([folder], port=port)
+        finally:
+            stop.set()
+    streaming.result()
+
+
+def _produce(target: str, options: SourceOptions) -> None:
+    from birchstream.app.demo_stream import requests
+    from birchstream_connectors import open_sink
+
+    with open_sink(target, options) as sink:
+        sink.write(table := requests())
+    say(err, f"Wrote {counted(len(table), 'row')} to {target}")
+
+
+def _refuse_other_data(store: Path | None) -> None:
+    """Made-up rows must never join real ones."""
+    from birchstream.app.demo_stream import STREAM
+    from birchstream.history.manifest import CURRENT
+
+    if store and (store.expanduser() / CURRENT).exists():
+        positions = birchstream.open(store).status()["positions"]
+        if not isinstance(positions, dict) or list(positions) != [STREAM]:
+            raise OptionError(f"{store} is a store of other data. Give the demo a new folder.")

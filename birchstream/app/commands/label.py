@@ -1,0 +1,96 @@
+"""`birchstream label`."""
+
+import contextlib
+import threading
+import warnings
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import birchstream
+from birchstream.app.commands.read import By, Count, End, Snapshot, Start
+from birchstream.app.commands.run import refuse_overwrite
+from birchstream.app.flags import Config, given, with_flags
+from birchstream.app.terminal import counted, err, say
+from birchstream.errors import DataError, OptionError
+from birchstream.options import parse
+from birchstream_connectors.options import SourceOptions
+
+
+@with_flags(SourceOptions)
+def label(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="DIR... SOURCE...", help="A store or several, then what to label.")
+    ],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="OUT", help="A .parquet, .csv, .tsv or .jsonl file, - or a topic.")
+    ],
+    output_format: Annotated[
+        Literal["parquet", "csv", "tsv", "jsonl"] | None, typer.Option(help="When the name of OUT does not show it.")
+    ] = None,
+    start: Start = None,
+    end: End = None,
+    snapshot: Snapshot = None,
+    n_clusters: Count = None,
+    method: By = None,
+    config: Config = None,
+    **flags: Any,
+) -> None:
+    """Write a source's rows with their cluster and anomaly score. The store does not change.
+
+    The clusters are the latest, or those that the query options choose.
+    """
+    import pyarrow as pa
+
+    from birchstream.app.labelled import beside
+    from birchstream.app.progress import Meter
+    from birchstream.stream.feed import prefetched
+    from birchstream_connectors import open_sink, open_source
+
+    # The empty group keeps these offsets apart from those that a run commits.
+    options = parse(SourceOptions, given(flags, config, SourceOptions)[0] | {"stop_at_end": True, "group": ""})
+    if options.follow:
+        raise OptionError("follow: label reads a source to its end. To label a live stream, use run --labelled")
+    stores, sources = _parted(paths)
+    refuse_overwrite(output, sources)
+    store = birchstream.open(*stores)
+    labeller = store.labeller(store.clusters(start, end, snapshot=snapshot, n_clusters=n_clusters, method=method))
+    unusable = unparsed = 0
+    first_unparsed = ""
+    with (
+        contextlib.closing(open_source(sources, options)) as source,
+        open_sink(output, options, output_format) as sink,
+        Meter(streams_to_stdout=output == "-") as meter,
+        contextlib.closing(prefetched(source, {}, threading.Event())) as chunks,
+    ):
+        for chunk in chunks:
+            if len(chunk.table):
+                labels = labeller(chunk.table)
+                sink.write(beside(chunk.table, labels))
+                unusable += labels["cluster"].null_count
+            if len(chunk.rejected) and not unparsed:
+                first_unparsed = "{position}: {reason}".format_map(chunk.rejected.slice(0, 1).to_pylist()[0])
+            unparsed += len(chunk.rejected)
+            meter.advance(len(chunk.table), chunk.progress, chunk.lag)
+        if unusable == meter.rows and unusable + unparsed:
+            raise DataError(f"No row could be labelled: {first_unparsed or 'the columns do not fit the store'}")
+        if not meter.rows:
+            sink.write(labeller(pa.table({})))
+    if unparsed:
+        warnings.warn(f"Left out {counted(unparsed, 'unreadable record')}, such as {first_unparsed}", stacklevel=1)
+    if unusable:
+        warnings.warn(f"The cluster and score are null in {counted(unusable, 'row')} with bad values.", stacklevel=1)
+    say(err, f"Labelled {counted(meter.rows, 'row')} in {meter.seconds:.1f} s.")
+
+
+def _parted(paths: list[str]) -> tuple[list[str], list[str]]:
+    """The leading stores, and the sources after them."""
+    from birchstream.history.manifest import CURRENT
+
+    if len(paths) < 2:
+        raise OptionError("Name a store and then a source: birchstream label DIR SOURCE -o OUT")
+    count = 1
+    while count < len(paths) - 1 and (Path(paths[count]).expanduser() / CURRENT).exists():
+        count += 1
+    return paths[:count], paths[count:]

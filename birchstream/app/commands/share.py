@@ -1,0 +1,72 @@
+"""The commands that turn a store into a picture, a service or another store."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import birchstream
+from birchstream.app import reports
+from birchstream.app.commands.read import By, Count, End, Snapshot, Start, Stores
+from birchstream.app.flags import Json
+from birchstream.app.terminal import err, out, say, show_json
+from birchstream.extras import needs
+
+PORT = 8000
+
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on; 0 takes a free one.")]
+
+
+def plot(
+    stores: Stores,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .png or .svg file.")],
+    kind: Annotated[Literal["map", "timeline", "dendrogram", "k"], typer.Option(help="What to draw.")] = "map",
+    start: Start = None,
+    end: End = None,
+    snapshot: Snapshot = None,
+    n_clusters: Count = None,
+    method: By = None,
+) -> None:
+    """Draw the map of clusters, their timeline, the dendrogram or the choice of k."""
+    store = birchstream.open(*stores)
+    asked = {"start": start, "end": end, "snapshot": snapshot, "n_clusters": n_clusters, "method": method}
+    with needs("plot"):
+        from birchstream.app import plots
+    plots.save(store, output, kind=kind, **{name: value for name, value in asked.items() if value is not None})
+    say(err, f"Wrote {output}")
+
+
+def serve(
+    stores: Stores,
+    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
+    port: Port = PORT,
+    token: Annotated[
+        str | None,
+        typer.Option(
+            envvar="BIRCHSTREAM_TOKEN", help="Require this token. The variable keeps it off the process list."
+        ),
+    ] = None,
+) -> None:
+    """Serve the dashboard and the JSON API, also while a run writes the store."""
+    with needs("serve"):
+        from birchstream.app import server
+    try:
+        server.serve(stores, host=host, port=port, token=token)
+    except KeyboardInterrupt:
+        return  # This is how a server is meant to end.
+
+
+def merge(
+    stores: Stores,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The new store's folder.")],
+    json: Json = False,
+) -> None:
+    """Combine the stores of several shards into one."""
+    from birchstream.history.merge import merge_stores
+
+    merge_stores(stores, output)
+    status = birchstream.open(output).status()
+    if json:
+        show_json(status)
+    else:
+        say(out, f"{output}: {reports.accounts(status)}")

@@ -1,0 +1,161 @@
+"""Flags, environment variables and TOML keys, all made from the pydantic models that declare the options."""
+
+import csv
+import difflib
+import inspect
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic.fields import FieldInfo
+
+from birchstream.encoding.options import ColumnOptions
+from birchstream.errors import OptionError
+from birchstream.options import EngineOptions
+from birchstream_connectors.kafka.options import KafkaOptions
+from birchstream_connectors.options import SourceOptions
+
+
+class RunOptions(BaseModel):
+    """Where a run's results go."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    store: str | None = Field(None, min_length=1, description="The store's folder. If it exists, the run resumes.")
+    alerts: str | None = Field(None, description="Append alerts as JSON Lines to a file, to - or to a kafka:// topic.")
+    labelled: str | None = Field(
+        None, description="Add each row with its cluster, score and group to a file, a folder/, - or a kafka:// topic."
+    )
+    dask: str | None = Field(None, description="Share the work on Dask: a scheduler's address, or local.")
+
+
+PANELS: dict[type[BaseModel], str] = {
+    RunOptions: "Output",
+    ColumnOptions: "Columns",
+    EngineOptions: "Clusters and history",
+    KafkaOptions: "Kafka",
+    SourceOptions: "Files",
+}
+"""A field is listed under the first of these that has it."""
+FIELDS = {name: field for model in PANELS for name, field in model.model_fields.items()}
+
+Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Read options from a file. Flags override it.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def flag(name: str) -> str:
+    return "--clusters" if name == "n_clusters" else "--" + name.replace("_", "-")
+
+
+def is_secret(name: str) -> bool:
+    return SecretStr in _kinds(FIELDS[name].annotation)
+
+
+def with_flags(*models: type[BaseModel]) -> Callable[[Callable], Callable]:
+    """Give a command's `**flags` a flag for each field but the secrets, which a process list would show."""
+
+    def decorate(command: Callable) -> Callable:
+        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+        made = [_parameter(name, FIELDS[name]) for name in _names(models) if not is_secret(name)]
+        command.__signature__ = inspect.Signature(own + made)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in own + made}
+        return command
+
+    return decorate
+
+
+def given(flags: dict[str, Any], config: Path | None, *models: type[BaseModel]) -> list[dict[str, Any]]:
+    """For each model, only the options that the user set: by a flag, else in the environment, else in the file."""
+    options = _from_file(config) if config else {}
+    for name in KafkaOptions.model_fields:
+        if value := os.environ.get(f"BIRCHSTREAM_{name.upper()}"):
+            options[name] = value
+    options |= {name: value for name, value in flags.items() if value is not None}
+    for name, value in options.items():
+        if isinstance(value, str) or flags.get(name) is not None:
+            options[name] = _structured(name, value)
+    return [{name: value for name, value in options.items() if name in model.model_fields} for model in models]
+
+
+def split(texts: Iterable[str]) -> list[str]:
+    """The items of comma-separated lists. One that holds a comma goes in double quotes."""
+    return [item for row in csv.reader(texts, skipinitialspace=True) for item in row if item]
+
+
+def naming_flags(message: str) -> str:
+    """An error about options, with each one's flag beside its name."""
+
+    def both(found: re.Match) -> str:
+        return f"{found[0]} ({flag(found[0])})" if found[0] in FIELDS and not is_secret(found[0]) else found[0]
+
+    return re.sub(r"(?:^|(?<=; ))\w+(?=: )", both, message)
+
+
+def _names(models: Iterable[type[BaseModel]]) -> list[str]:
+    return [name for name in FIELDS if any(name in model.model_fields for model in models)]
+
+
+def _kinds(annotation: Any) -> Iterator[Any]:
+    """A type and all those inside it."""
+    yield get_origin(annotation) or annotation
+    if get_origin(annotation) is not Literal:
+        for inner in get_args(annotation):
+            yield from _kinds(inner)
+
+
+def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
+    """Values stay text, so that the model alone decides what is valid."""
+    kinds, names, text = set(_kinds(field.annotation)), flag(name), field.description or ""
+    kind: Any = str
+    metavar = "N" if kinds & {int, float} and str not in kinds else "PATH" if Path in kinds else "TEXT"
+    if bool in kinds:
+        kind, names = bool, names if field.default is False else f"{names}/--no-{names[2:]}"
+    elif kinds & {list, tuple, dict}:
+        kind, metavar = list[str], "A=X,B=Y" if dict in kinds else "A,B"
+    for choice in (field.annotation, *get_args(field.annotation)):
+        if kind is str and get_origin(choice) is Literal and not all(each in text for each in get_args(choice)):
+            text += f" One of: {', '.join(get_args(choice))}."
+    if field.default:
+        text += f" Default: {field.default}."
+    panel = next(title for model, title in PANELS.items() if name in model.model_fields)
+    option = typer.Option(names, help=text, metavar=None if kind is bool else metavar, rich_help_panel=panel)
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
+
+
+def _structured(name: str, value: Any) -> Any:
+    kinds = set(_kinds(FIELDS[name].annotation))
+    if not kinds & {list, tuple, dict}:
+        return value
+    items = split([value] if isinstance(value, str) else value)
+    if dict not in kinds:
+        return items
+    if not all("=" in item for item in items):
+        raise OptionError(f"{name}: write pairs, such as port=category,bytes=log")
+    return dict(item.rsplit("=", 1) for item in items)
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        document = tomllib.loads(path.expanduser().read_text("utf-8-sig"))
+    except OSError as error:
+        raise OptionError(f"cannot read the config file {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise OptionError(f"{path} is not valid TOML: {error}") from None
+    names = {key: name for name in FIELDS for key in (name, flag(name)[2:])}
+    options = {}
+    for key, value in document.items():
+        if key not in names:
+            hint = "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(key, FIELDS, 1))
+            hint = "; options go at the top, in no section" if isinstance(value, dict) else hint
+            raise OptionError(f"{path}: there is no option {key!r}{hint}")
+        if names[key] in options:
+            raise OptionError(f"{path}: {names[key]} is set twice")
+        options[names[key]] = value
+    return options

@@ -1,0 +1,63 @@
+"""A run with someone watching: its progress, the columns' roles, its alerts and its labelled rows."""
+
+import threading
+from typing import Any
+
+import pyarrow as pa
+
+from birchstream.app import reports
+from birchstream.app.labelled import Output, beside
+from birchstream.app.progress import Meter
+from birchstream.app.terminal import err, out
+from birchstream.encoding import WARM_UP_ROWS
+from birchstream.engine import Engine
+from birchstream.stream.warm_up import position_names
+from birchstream_connectors import Chunk, Sink, Source
+
+
+class Watch:
+    def __init__(
+        self, meter: Meter, alerts: Sink | None = None, labelled: Output | None = None, *, stdout_taken: bool = False
+    ) -> None:
+        self._meter, self._alerts, self._labelled = meter, alerts, labelled
+        # Only the bar's own console can print around the bar.
+        self._console = err if stdout_taken or (meter.live and out.is_terminal) else out
+        self._introduced = False
+        self._rows_seen: int | None = None
+
+    def run(self, engine: Engine, source: Source, stop: threading.Event) -> dict[str, Any]:
+        status = engine.status()
+        self._introduce(status)
+
+        def on_chunk(chunk: Chunk, results: pa.Table) -> None:
+            self._meter.advance(len(chunk.table) + len(chunk.rejected), chunk.progress, chunk.lag)
+            if not len(chunk.table):
+                return
+            if not self._introduced and status["rows_read"] + self._meter.rows >= WARM_UP_ROWS:
+                self._introduce(engine.status())
+            if self._labelled:
+                labels = results.add_column(0, "position", position_names(chunk, slice(None)))
+                self._labelled.write(beside(chunk.table, labels))
+
+        flush = self._labelled.flush if self._labelled else None
+        final = engine.run(source, on_alert=self.alert, on_chunk=on_chunk, before_checkpoint=flush, stop=stop)
+        self._introduce(final, finished=True)
+        return final
+
+    def alert(self, alert: dict[str, Any]) -> None:
+        if self._alerts:
+            self._alerts.send([alert])
+            self._alerts.flush()
+        reports.alert(self._console, alert)
+
+    def progress(self, status: dict[str, Any]) -> None:
+        """Hear of a run that is done elsewhere."""
+        self._introduce(status)
+        seen = status["rows_read"] if self._rows_seen is None else self._rows_seen
+        self._meter.advance(status["rows_read"] - seen, status.get("progress"), status.get("lag"))
+        self._rows_seen = status["rows_read"]
+
+    def _introduce(self, status: dict[str, Any], *, finished: bool = False) -> None:
+        if not self._introduced and status.get("columns") and (finished or not status.get("warming_up")):
+            self._introduced = True
+            reports.roles(err, status["columns"], brief=True)
