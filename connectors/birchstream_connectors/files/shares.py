@@ -48,8 +48,8 @@ def _by_stream(positions: Positions) -> dict[str, list[dict[str, Any]]]:
     """The positions that sources wrote. A caller's own keys say nothing of which records they stand for."""
     streams: dict[str, list[dict[str, Any]]] = {}
     for key, position in positions.items():
-        if key.startswith("kafka://"):
-            streams[key] = [{}]
+        if isinstance(position, dict) and "topic_id" in position:
+            streams[key] = [position]
         elif _of_file(position) and position.get("rows"):
             streams.setdefault(SHARE_SUFFIX.sub("", key), []).append(position)
     return streams
@@ -60,6 +60,9 @@ def _of_file(position: Any) -> bool:
 
 
 def _meet(a: dict[str, Any], b: dict[str, Any]) -> bool:
+    if "topic_id" in a or "topic_id" in b:
+        one_topic = len({a.get("topic_id"), b.get("topic_id")} - {None}) < 2
+        return one_topic and max(a.get("first", 0), b.get("first", 0)) < min(a.get("offset", 0), b.get("offset", 0))
     # One path on two machines may be two files.
     for length, checksum in (("size", "fingerprint"), ("sample", "head")):
         if checksum in a and checksum in b and a[length] == b[length] and a[checksum] != b[checksum]:

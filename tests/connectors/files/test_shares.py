@@ -58,6 +58,20 @@ def test_what_counts_as_the_same_records(tmp_path):
     assert overlap({"offset": 5}, {"offset": 5}) is None
 
 
+@pytest.mark.parametrize(
+    ("other", "shared"),
+    [
+        ({"events/0": {"offset": 5, "topic_id": "a"}}, "events/0"),
+        ({"events/0": {"offset": 5, "topic_id": None}}, "events/0"),
+        ({"events/0": {"offset": 5, "topic_id": "b"}}, None),
+        ({"events/0": {"first": 9, "offset": 20, "topic_id": "a"}}, None),
+        ({"events/1": {"offset": 5, "topic_id": "a"}}, None),
+    ],
+)
+def test_partitions_overlap_where_their_offsets_do(other, shared):
+    assert overlap({"events/0": {"first": 0, "offset": 9, "topic_id": "a"}}, other) == shared
+
+
 def test_standard_input_cannot_be_divided():
     with pytest.raises(SourceError, match="standard input"):
         split_source("-", SourceOptions(), 2)

@@ -107,7 +107,9 @@ def _rows(sample: bytes, start: int, delimiter: str, quote: str) -> list[Row]:
 
 def _usual_width(rows: list[Row]) -> int:
     """The number of cells in most rows. Comments and the titles above a table do not vote."""
-    widths = [len(row.cells) for row in rows if not row.cells[0].startswith("#")] or [len(rows[-1].cells)]
+    voters = [row.cells for row in rows if not row.cells[0].startswith("#")] or [rows[-1].cells]
+    # Under a header of several names, a line of prose is a bad row and not a table of one column.
+    widths = [len(cells) for cells in voters if len(cells) > 1 or len(voters[0]) == 1 or FIGURE.fullmatch(cells[0])]
     below_titles = list(dropwhile(lambda width: width == 1, widths))
     return mode(below_titles if len(below_titles) >= min(2, len(widths) - 1) > 0 else widths)
 

@@ -21,7 +21,7 @@ class Row(NamedTuple):
 def top_row(rows: list[Row], width: int, options: SourceOptions) -> tuple[int, bool]:
     """Which row the table starts with, and whether that is a header. Most rows have `width` cells."""
     regular = [index for index, row in enumerate(rows) if len(row.cells) == width]
-    lower_half = zip(*(rows[index].cells for index in regular[len(regular) // 2 :]), strict=True)
+    lower_half = zip(*(rows[index].cells for index in regular[-max(1, len(regular) // 2) :]), strict=True)
     values = [[cell for cell in column if cell.lower() not in ABSENT] for column in lower_half]
     used = [column for column in range(width) if values[column]]
     numeric = [column for column in used if 2 * _figures(values[column]) > len(values[column])]
