@@ -1,0 +1,151 @@
+"""Rows a second from a filled topic, for the whole run, beside the pipelines that a user would write.
+
+python tests/broker.py --port 9092 &
+python benchmarks/kafka_speed.py [--broker 127.0.0.1:9092] [--rows 2000000] [--repeat 3] [CASE...]
+"""
+
+import argparse
+import io
+import json
+import tempfile
+import timeit
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+
+import confluent_kafka
+import fastavro
+import kafka
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+from betula_cluster import Betula
+
+from birchstream import Engine
+from birchstream_connectors.kafka import KafkaOptions, KafkaSource
+from birchstream_connectors.sinks.cells import as_json
+
+PARTITIONS, BATCH = 4, 10_000
+NAMES = [f"x{column}" for column in range(10)]
+AVRO = {"type": "record", "name": "Event", "fields": [{"name": name, "type": "double"} for name in NAMES]}
+CASES = {
+    "json": {},
+    "batches-of-10": {"batch.num.messages": 10},
+    "batches-of-1": {"batch.num.messages": 1},
+    **{codec: {"compression.type": codec} for codec in ("gzip", "snappy", "lz4", "zstd")},
+    "poison": {},
+    "avro": {},
+    "arrow": {},
+}
+
+
+def events(rows: int, seed: int = 0) -> pa.Table:
+    centers, random = np.random.default_rng(0).uniform(-20, 20, (20, len(NAMES))), np.random.default_rng(seed + 1)
+    points = centers[random.integers(len(centers), size=rows)] + random.normal(size=(rows, len(NAMES)))
+    return pa.table(list(points.round(3).T), names=NAMES)
+
+
+def messages(case: str, table: pa.Table) -> Iterator[bytes]:
+    for batch in table.to_batches(1000):
+        if case == "arrow":
+            yield batch.schema.serialize().to_pybytes() + batch.serialize().to_pybytes()
+        elif case == "avro":
+            schema = fastavro.parse_schema(AVRO)
+            for row in batch.to_pylist():
+                fastavro.schemaless_writer(out := io.BytesIO(), schema, row)
+                yield out.getvalue()
+        else:
+            for index, text in enumerate(as_json(batch.to_struct_array()).to_pylist()):
+                yield text[:-9].encode() if case == "poison" and index % 100 == 50 else text.encode()
+
+
+def filled_topic(broker: str, case: str, rows: int) -> str:
+    """The case's topic, which is kept for later runs."""
+    topic = f"benchmark-{case}-{rows}"
+    with kafka.KafkaAdminClient(bootstrap_servers=broker) as admin:
+        if topic in admin.list_topics():
+            return topic
+        admin.create_topics({topic: {"num_partitions": PARTITIONS}}, wait_for_metadata=True)
+    producer = confluent_kafka.Producer({"bootstrap.servers": broker, "enable.idempotence": False, **CASES[case]})
+    for index, value in enumerate(messages(case, events(rows))):
+        producer.produce(topic, value, partition=index % PARTITIONS)
+        if index % 20_000 == 19_999:
+            producer.flush()
+    producer.flush()
+    return topic
+
+
+def whole_run(url: str, rows: int, options: dict) -> None:
+    with tempfile.TemporaryDirectory() as store, Engine(store) as engine:
+        assert engine.run(url, stop_at_end=True, **options)["rows_read"] == rows
+
+
+def source_alone(url: str, rows: int, options: dict) -> None:
+    with closing(KafkaSource(url, KafkaOptions(stop_at_end=True, **options))) as source:
+        assert sum(len(chunk.table) + len(chunk.rejected) for chunk in source.read({})) == rows
+
+
+def by_hand(poll: Callable[[], list[bytes]], case: str, rows: int) -> None:
+    model = Betula(feature="spherical", method="kmeans", max_leaves=2000)
+    while rows:
+        if not (values := poll()):
+            continue
+        if case == "arrow":
+            table = pa.concat_tables(pa.ipc.open_stream(value).read_all() for value in values)
+        elif case == "avro":
+            schema = fastavro.parse_schema(AVRO)
+            table = pa.Table.from_pylist([fastavro.schemaless_reader(io.BytesIO(value), schema) for value in values])
+        else:
+            table = pyarrow.json.read_json(pa.BufferReader(b"\n".join(values)))
+        model.partial_fit(np.column_stack([column.to_numpy() for column in table.columns]))
+        rows -= len(table)
+
+
+def with_confluent(broker: str, topic: str, case: str, rows: int) -> None:
+    # Without the last two settings, librdkafka pauses for up to a second whenever its queue is full.
+    settings = {
+        "group.id": "benchmark",
+        "enable.auto.commit": False,
+        "fetch.queue.backoff.ms": 5,
+        "fetch.wait.max.ms": 10,
+    }
+    with closing(confluent_kafka.Consumer({"bootstrap.servers": broker, **settings})) as consumer:
+        consumer.assign([confluent_kafka.TopicPartition(topic, number, 0) for number in range(PARTITIONS)])
+        size = BATCH // 1000 if case == "arrow" else BATCH
+        by_hand(lambda: [message.value() for message in consumer.consume(size, 0.05)], case, rows)
+
+
+def with_kafka_python(broker: str, topic: str, case: str, rows: int) -> None:
+    with closing(kafka.KafkaConsumer(topic, bootstrap_servers=broker, auto_offset_reset="earliest")) as consumer:
+        by_hand(lambda: [record.value for part in consumer.poll(50, BATCH).values() for record in part], case, rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=" ".join(CASES))
+    parser.add_argument("--broker", default="127.0.0.1:9092")
+    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--kafka-python", action="store_true", help="also time kafka-python's own poll, once")
+    arguments = parser.parse_args()
+    print("| Topic | Source alone | Whole run | confluent-kafka pipeline | Ratio |\n|---|---|---|---|---|")
+    for case in arguments.cases:
+        rows = arguments.rows * 4 if case == "arrow" else arguments.rows
+        topic = filled_topic(arguments.broker, case, rows)
+        with tempfile.NamedTemporaryFile("w") as schema:
+            print(json.dumps(AVRO), file=schema, flush=True)
+            ours = f"kafka://{arguments.broker}/{topic}", rows, {"avro_schema": schema.name} if case == "avro" else {}
+            runs = [partial(source_alone, *ours), partial(whole_run, *ours)]
+            if case != "poison":  # One bad message ends that pipeline.
+                runs.append(partial(with_confluent, arguments.broker, topic, case, rows))
+            seconds = [[timeit.timeit(run, number=1) for run in runs] for _ in range(arguments.repeat)]
+        rates = rows / np.min(seconds, axis=0)
+        cells = [f"{rate:,.0f}" for rate in rates.round(-4)] + [f"{rates[1] / peer:.1f}x" for peer in rates[2:]]
+        print("|", " | ".join([case, *cells]), "|", flush=True)
+        if arguments.kafka_python:
+            plain = rows / timeit.timeit(partial(with_kafka_python, arguments.broker, topic, case, rows), number=1)
+            print(f"| {case}, kafka-python pipeline | | | {round(plain, -4):,.0f} | {rates[1] / plain:.1f}x |")
+
+
+if __name__ == "__main__":
+    main()
