@@ -1,5 +1,6 @@
 """`Birch`: the tree and the macro-clustering as a scikit-learn estimator."""
 
+import operator
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -10,8 +11,9 @@ from sklearn.metrics import euclidean_distances
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, check_random_state, has_fit_parameter, validate_data
 
-from birchstream import macro
+from birchstream import dask_arrays, macro
 from birchstream.errors import DataError, OptionError
+from birchstream.inbox import Inbox
 from birchstream.matrices import checked_matrix, checked_weights, pieces
 from birchstream.refine import refined_centers, refined_leaves
 from birchstream.threads import thread_count
@@ -21,7 +23,7 @@ from birchstream.tree.rows import normalised
 from birchstream.tree.trail import Trail
 from birchstream.tree.tree import DEFAULT_BRANCHING, DEFAULT_LEAVES, Tree
 
-_TREE = ("metric", "threshold", "threshold_on", "max_leaves", "branching_factor")
+_tree_parameters = operator.attrgetter("metric", "threshold", "threshold_on", "max_leaves", "branching_factor")
 _MACRO = ("n_clusters", "method", "distance_threshold", "min_cluster_size", "random_state")
 
 
@@ -126,6 +128,10 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Summarise `X` in a new tree, cluster it, and set `labels_` as `predict` would."""
+        if dask_arrays.is_lazy(X):
+            reading = self._absorb_blocks(X, sample_weight, first=True)._clustered()
+            reading.labels = self.predict(X) if self.compute_labels else None
+            return self
         rows = self._absorb(X, sample_weight, first=True)
         reading = self._clustered()
         if self.compute_labels:
@@ -136,6 +142,10 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         """Absorb a batch. The clusters are computed when next read, or now if `X` is None."""
         if X is None:
             self._clustered()
+        elif sample_weight is None and self._is_plain() and self._inbox.takes(X, self.compute_labels, self._threads):
+            self._reading, self._weighty = _Reading(), None
+        elif dask_arrays.is_lazy(X):
+            self._absorb_blocks(X, sample_weight, first=not self.__sklearn_is_fitted__())
         else:
             self._absorb(X, sample_weight, first=not self.__sklearn_is_fitted__())
         return self
@@ -146,6 +156,9 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
 
     def predict(self, X: Any) -> np.ndarray:
         """The cluster of the nearest centre under kmeans and bisect, otherwise that of the nearest leaf entry."""
+        if dask_arrays.is_lazy(X):
+            self._clustered()
+            return dask_arrays.labels(self, X)
         return self._predict(self._checked(X))
 
     def transform(self, X: Any) -> np.ndarray:
@@ -190,7 +203,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         Under kmeans and bisect the cluster centres move; otherwise the leaf entries do, and are clustered anew.
         """
         rows, reading = self._checked(X, least=1), self._clustered()
-        weights, threads = checked_weights(sample_weight, rows), thread_count(self.n_jobs)
+        weights, threads = checked_weights(sample_weight, rows), self._threads
         if reading.partition.by_center:
             reading.centers = refined_centers(reading.centers, rows, weights, self._metric, passes, threads)
             reading.search = Nearest(self._directions(reading.centers))
@@ -208,8 +221,8 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         check_is_fitted(self)
         reading = self._reading
         if reading.leaves is None:
-            trail = self._trail and self._trail.fork()
-            tree = self._tree.finished(trail)
+            tree, trail = self._tree, self._inbox.trail and self._inbox.trail.fork()
+            tree = tree.finished(trail)
             reading.leaves, reading.threshold = tree.structure.features(), tree.threshold
             reading.entries = trail.entries() if trail else None
         return reading.leaves
@@ -275,11 +288,25 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         return len(self.subcluster_features_)
 
     @property
+    def _tree(self) -> Tree:
+        return self._inbox.emptied()
+
+    @property
+    def _threads(self) -> int:
+        return thread_count(self.n_jobs)
+
+    @property
     def _metric(self) -> str:
         return self._tree_parameters[0]
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_tree" in self.__dict__
+        return "_inbox" in self.__dict__
+
+    def _is_plain(self) -> bool:
+        """Whether an array's rows can go to the tree as they are."""
+        if "_inbox" not in self.__dict__ or "feature_names_in_" in self.__dict__:
+            return False
+        return self.metric == "euclidean" and _tree_parameters(self) == self._tree_parameters
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -288,12 +315,12 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
 
     def _checked(self, X: Any, least: int = 0) -> Any:
         check_is_fitted(self)
-        return checked_matrix(self, X, least, thread_count(self.n_jobs))
+        return checked_matrix(self, X, least, self._threads)
 
     def _absorb(self, X: Any, sample_weight: Any, *, first: bool) -> Any:
         if first:
             self._check_parameters()
-        threads = thread_count(self.n_jobs)
+        threads = self._threads
         rows = checked_matrix(None if first else self, X, int(first), threads)
         weights = checked_weights(sample_weight, rows)
         if first and weights is not None and not weights.any():
@@ -308,12 +335,19 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             some = None if weights is None else weights[span]
             if some is not None and self._weighty is not None:
                 piece, some = piece[some > 0], some[some > 0]
-            self._tree.add(piece, some, threads=threads, trail=self._trail)
+            self._tree.add(piece, some, threads=threads, trail=self._inbox.trail)
         return rows
+
+    def _absorb_blocks(self, X: Any, sample_weight: Any, *, first: bool) -> Self:
+        self._check_parameters()
+        whole = dask_arrays.summary(clone(self).set_params(compute_labels=False), X, sample_weight)
+        for name in ("_inbox", "feature_names_in_") if first else ():
+            vars(self).pop(name, None)
+        return self.merge(whole)
 
     def _prepare_tree(self, width: int, *, first: bool) -> None:
         """Start a tree, or move the entries to a new one if its parameters have been changed."""
-        parameters = tuple(getattr(self, name) for name in _TREE)
+        parameters = _tree_parameters(self)
         if not first and parameters == self._tree_parameters:
             return
         self._check_parameters()
@@ -329,11 +363,12 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         )
         if not first:
             tree.merge(self._tree)
-        self._tree: Tree = tree
+        self._inbox: Inbox = Inbox(tree)
         self._tree_parameters: tuple = parameters
 
     def _forget(self, trail: Trail | None) -> None:
-        self._trail, self._reading = trail, _Reading()
+        self._inbox.emptied()
+        self._inbox.trail, self._reading = trail, _Reading()
 
     def _check_parameters(self) -> None:
         self._validate_params()
@@ -384,5 +419,5 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
     def _predict(self, rows: Any) -> np.ndarray:
         reading, labels = self._clustered(), np.empty(rows.shape[0], np.int64)
         for span, piece in pieces(rows, self._metric):
-            labels[span] = reading.search.find(piece, threads=thread_count(self.n_jobs))[0]
+            labels[span] = reading.search.find(piece, threads=self._threads)[0]
         return labels if reading.partition.by_center else reading.partition.labels[labels]

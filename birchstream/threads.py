@@ -11,6 +11,7 @@ _WORK_FOR_A_THREAD = 50_000
 """Below about this many cells, waking a thread costs more than it saves."""
 
 
+@functools.cache
 def thread_count(n_jobs: int | None) -> int:
     """The threads that scikit-learn's `n_jobs` stands for: None is one, -1 all cores, -2 all but one."""
     if n_jobs is None or n_jobs > 0:

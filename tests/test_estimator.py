@@ -86,6 +86,18 @@ def test_partial_fit_labels_the_last_batch_and_keeps_no_reference():
     np.testing.assert_array_equal(model.subcluster_centers_, Birch(max_leaves=100).fit(ROWS).subcluster_centers_)
 
 
+def test_small_batches_give_the_same_model_and_a_bad_one_changes_nothing():
+    rows, truth = blobs(20_000)
+    model = Birch(4, max_leaves=100)
+    for piece in np.array_split(rows, 300):
+        model.partial_fit(piece)
+        with pytest.raises(ValueError, match="NaN"):
+            model.partial_fit(np.full((2, 2), np.nan))
+    model = pickle.loads(pickle.dumps(model))
+    assert adjusted_rand_score(truth[-len(piece) :], model.labels_) == 1
+    np.testing.assert_array_equal(model.subcluster_centers_, Birch(max_leaves=100).fit(rows).subcluster_centers_)
+
+
 def test_a_weight_is_so_many_copies():
     weights = np.arange(200) % 4
     weighted, repeated = Birch(4).fit(ROWS[:200], sample_weight=weights), Birch(4).fit(ROWS[:200].repeat(weights, 0))

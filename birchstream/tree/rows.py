@@ -14,7 +14,7 @@ LARGEST = 1e100
 def first_unusable(rows: np.ndarray, threads: int = 1) -> tuple[int, int] | None:
     """The row and column of the first value that is NaN or beyond `LARGEST`."""
     rows = readonly(rows)
-    if all(over_rows(lambda start, stop: _all_usable(rows[start:stop]), len(rows), rows.shape[1] // 4, threads)):
+    if all(over_rows(lambda start, stop: all_usable(rows[start:stop]), len(rows), rows.shape[1] // 4, threads)):
         return None
     return divmod(int(np.argmin(np.abs(rows) <= LARGEST)), rows.shape[1])
 
@@ -31,7 +31,7 @@ def normalised(rows: np.ndarray, metric: str) -> np.ndarray:
 
 
 @kernel
-def _all_usable(rows: np.ndarray) -> bool:
+def all_usable(rows: np.ndarray) -> bool:
     # Without its sign, a float's bits sort by magnitude, with NaN last.
     whole = rows.size - rows.size % WIDE_LANES
     largest = simd.splat(0)

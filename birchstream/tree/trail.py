@@ -6,7 +6,9 @@ import numpy as np
 class Trail:
     """A log that `Tree.add` writes. It costs little until it is read."""
 
-    def __init__(self) -> None:
+    def __init__(self, skip: int = 0) -> None:
+        """The first `skip` rows are not of the batch."""
+        self._skip = skip
         self._blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray | None]] = []
         self._open = np.empty(0, np.int32)
 
@@ -21,7 +23,7 @@ class Trail:
 
     def fork(self) -> "Trail":
         """A trail that can follow a copy of the tree."""
-        other = Trail()
+        other = Trail(self._skip)
         other._blocks, other._open = list(self._blocks), self._open
         return other
 
@@ -35,4 +37,4 @@ class Trail:
             parts.append(found if later is None else later[found])
             if moves is not None:
                 later = moves if later is None else later[moves]
-        return np.concatenate(parts[::-1])
+        return np.concatenate(parts[::-1])[self._skip :]

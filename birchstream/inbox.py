@@ -1,0 +1,53 @@
+"""Small batches, gathered before the tree sees them. Its entries do not depend on batch size, so only speed changes."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from birchstream.jit import readonly
+from birchstream.tree.rows import all_usable
+from birchstream.tree.trail import Trail
+from birchstream.tree.tree import Tree
+
+_CELLS = 2**20
+_MOST_ROWS = 8192
+
+
+class Inbox:
+    """A tree, the unweighted rows on their way to it, and the trail of the last batch."""
+
+    def __init__(self, tree: Tree, trail: Trail | None = None) -> None:
+        self._tree, self.trail = tree, trail
+        self._room = min(_MOST_ROWS, _CELLS // tree.width)
+        self._rows = np.empty((self._room, tree.width))
+        self._view = readonly(self._rows)
+        self._count = self._last = 0
+        self._follow, self._threads = False, 1
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple:
+        return Inbox, (self.emptied(), self.trail)
+
+    def takes(self, X: Any, follow: bool, threads: int) -> bool:
+        """Keep a copy of `X` if it is a small array of usable rows. `follow` asks for its trail."""
+        if type(X) is not np.ndarray or X.shape[1:] != self._rows.shape[1:] or X.dtype.kind not in "fiu":
+            return False
+        if not 0 < 4 * len(X) <= self._room:
+            return False
+        if self._count + len(X) > self._room:
+            self.emptied()
+        start, stop = self._count, self._count + len(X)
+        self._rows[start:stop] = X
+        if not all_usable(self._view[start:stop]):
+            return False
+        self._last, self._count, self._follow, self._threads = start, stop, follow, threads
+        return True
+
+    def emptied(self) -> Tree:
+        """The tree, once it has every row."""
+        with self._lock:
+            if self._count:
+                count, self._count, self.trail = self._count, 0, Trail(skip=self._last) if self._follow else None
+                self._tree.add(self._view[:count], threads=self._threads, trail=self.trail)
+        return self._tree
