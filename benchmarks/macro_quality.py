@@ -37,9 +37,7 @@ def score(model: Birch, rows: np.ndarray, labels: np.ndarray) -> float:
 
 
 def kmeans(folder: Path, times: int) -> None:
-    print(
-        "| Set | ARI, shuffled | ARI, sorted | ARI of KMeans | Cost after `refine`, over KMeans's |\n|---|---|---|---|---|"
-    )
+    print("| Set | ARI, shuffled | ARI, sorted | ARI of KMeans | Cost after `refine` / KMeans |\n|---|---|---|---|---|")
     for name in ROUND:
         rows, labels, count = load(folder, name)
         peer, model, scores, costs = KMeans(count, n_init=10, random_state=0).fit(rows), Birch(count), [], []

@@ -11,7 +11,7 @@ from birchstream import simd
 from birchstream.jit import helper, kernel, readonly
 from birchstream.macro.centers import agglomerate
 from birchstream.macro.merges import Merges, components
-from birchstream.macro.sketch import Sketch, pool_points
+from birchstream.macro.sketch import Sketch, check_entries, pool_points
 from birchstream.simd import WIDE_LANES
 from birchstream.tree.features import Features
 
@@ -23,6 +23,7 @@ def condense(features: Features, count: int) -> np.ndarray:
     """Labels that group the entries into at most `count` cells of small squared error, none empty."""
     if len(features) <= count:
         return np.arange(len(features))
+    check_entries(features)
     sketch = Sketch.of(features)
     cells, points, weight = _coarsen(sketch.points, sketch.weight, max(count, _WHOLE))
     return cells if len(points) <= count else agglomerate(points, weight, ward=True).cut(count)[cells]

@@ -45,13 +45,15 @@ def agglomerate(points: np.ndarray, weights: np.ndarray, *, ward: bool, blocks: 
     count, width = points.shape
     blocks = np.array([0, count]) if blocks is None else blocks
     room = lanes(int(np.diff(blocks).max()))
-    groups = Groups(
-        np.array(points, np.float64, order="C"),
-        np.array(weights, np.float64),
-        *np.zeros((4, count), np.int64),
-        np.zeros(room, np.int64),
-        aligned((room // PANEL, width, PANEL), np.float64),
-        *aligned((3, room), np.float64),
+    groups = Groups._make(
+        [
+            np.array(points, np.float64, order="C"),
+            np.array(weights, np.float64),
+            *np.zeros((4, count), np.int64),
+            np.zeros(room, np.int64),
+            aligned((room // PANEL, width, PANEL), np.float64),
+            *aligned((3, room), np.float64),
+        ]
     )
     merges = Merges(np.zeros((count - 1, 2), np.int64), np.full(count - 1, np.inf))
     _agglomerate(groups, readonly(blocks, np.int64), ward, *merges)
@@ -119,7 +121,7 @@ def _merge(groups: Groups, left: int, right: int, step: int, ward: bool) -> None
 
 @kernel
 def _agglomerate(groups: Groups, blocks: np.ndarray, ward: bool, pairs: np.ndarray, costs: np.ndarray) -> None:
-    step = np.int64(0)
+    step = 0
     for block in range(len(blocks) - 1):
         used = alive = blocks[block + 1] - blocks[block]
         for slot in range(used):
@@ -128,7 +130,7 @@ def _agglomerate(groups: Groups, blocks: np.ndarray, ward: bool, pairs: np.ndarr
         for slot in range(used):
             _search(groups, slot, used, step)
         while alive > 1:
-            slot = first_least(groups.bound, np.int64(0), used)
+            slot = first_least(groups.bound, 0, used)
             left = groups.entry[slot]
             right = groups.partner[left]
             if groups.changed[right] <= groups.searched[left]:
@@ -136,7 +138,7 @@ def _agglomerate(groups: Groups, blocks: np.ndarray, ward: bool, pairs: np.ndarr
                 step, alive = step + 1, alive - 1
                 _merge(groups, left, right, step, ward)
                 if not ward:  # Only a centroid can come nearer to a third group than both of its parts were.
-                    _price(groups, slot, np.int64(0), slot)
+                    _price(groups, slot, 0, slot)
                     for other in range(slot):
                         if simd.get(groups.costs, other) <= simd.get(groups.bound, other) and groups.entry[other] >= 0:
                             groups.bound[other], groups.searched[groups.entry[other]] = groups.costs[other], -1

@@ -82,7 +82,8 @@ def _merge_parts(graph: "csr_array", parts: np.ndarray) -> Merges:
     ends, strength, links = parts[np.array(edges.coords)], edges.data, np.ones(edges.nnz)
     count = int(parts.max()) + 1
     inner_strength, inner_links = np.zeros((2, count))
-    pairs, scores = [], []
+    pairs: list[tuple[int, int]] = []
+    scores: list[float] = []
     while True:
         inside = ends[0] == ends[1]
         inner_strength += np.bincount(ends[0, inside], strength[inside], count)

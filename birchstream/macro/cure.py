@@ -43,16 +43,18 @@ class _Groups(NamedTuple):
 def cure(request: Request) -> Answer:
     points, weight = request.sketch.points, request.features.weight
     count, merges = len(points), Merges.empty(len(points))
-    groups = _Groups(
-        readonly(points),
-        *np.array([points, points], order="C"),
-        np.array(weight),
-        panels_of(points),
-        *np.full((2, lanes(count)), np.inf),
-        np.arange(count),
-        np.arange(count).repeat(_REPRESENTATIVES).reshape(count, -1),
-        np.ones(count, np.int64),
-        *np.zeros((4, count), np.int64),
+    groups = _Groups._make(
+        [
+            readonly(points),
+            *np.array([points, points], order="C"),
+            np.array(weight),
+            panels_of(points),
+            *np.full((2, lanes(count)), np.inf),
+            np.arange(count),
+            np.arange(count).repeat(_REPRESENTATIVES).reshape(count, -1),
+            np.ones(count, np.int64),
+            *np.zeros((4, count), np.int64),
+        ]
     )
     _agglomerate(groups, _SHRINK, *merges)
     merges = Merges(merges.pairs, from_squared(merges.heights, request.angular))

@@ -14,7 +14,8 @@ from birchstream.macro.request import Answer, Request
 def diana(request: Request) -> Answer:
     features, count = request.features, len(request.features)
     table, splits = dissimilarities(features, features, request.angular), Merges.empty(count)
-    _divide(table, readonly(features.weight), np.arange(count), np.full(count, count), *np.zeros((2, count)), *splits)
+    ranges, sums = (np.arange(count), np.full(count, count)), (np.zeros(count), np.zeros(count))
+    _divide(table, readonly(features.weight), *ranges, *sums, *splits)
     return request.cut(Merges(splits.pairs[::-1], splits.heights[::-1]).ascending())
 
 
@@ -26,7 +27,7 @@ def _measure(table: np.ndarray, weight: np.ndarray, members: np.ndarray, to_grou
         total = 0.0
         for other in members:
             total += weight[other] * table[entry, other]
-            diameter = max(diameter, table[entry, other] if other != entry else 0.0)
+            diameter = max(diameter, float(table[entry, other]) if other != entry else 0.0)
         to_group[entry] = total
     return diameter
 

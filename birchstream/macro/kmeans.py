@@ -14,6 +14,8 @@ _RESTARTS = 8
 _FAILURES = 8
 """The local search ends after this many tries in a row that gain next to nothing."""
 _GAIN = 1e-4
+_SEARCH_WORK = 2**30
+"""A limit on tries times entries times clusters times columns."""
 
 
 def kmeans(request: Request) -> Answer:
@@ -31,11 +33,9 @@ def kmeans(request: Request) -> Answer:
         best = _search(lloyd, best, np.random.default_rng(request.seed))
     found = np.empty_like(labels)
     found[order] = best.labels
-    if sketch.axes is not None:
-        whole = Lloyd(request.features.mean, sketch.weight)
-        found = whole.run(
-            request.features.pooled(np.unique(found, return_inverse=True)[1]).mean, 0 if request.quick else STEPS
-        ).labels
+    if sketch.axes is not None and not request.quick:
+        centers = request.features.pooled(np.unique(found, return_inverse=True)[1]).mean
+        found = Lloyd(request.features.mean, sketch.weight).run(centers, STEPS).labels
     return Answer(found if np.count_nonzero(np.bincount(found)) > labels.max() else labels)
 
 
@@ -45,7 +45,7 @@ def _search(lloyd: Lloyd, best: Solution, random: np.random.Generator) -> Soluti
     for _ in range(min(_RESTARTS, 80 // count)):
         best = _better(best, lloyd.run(seeds(lloyd, count, random), STEPS))
     failures = 0
-    for _ in range(10 * _FAILURES):
+    for _ in range(min(10 * _FAILURES, _SEARCH_WORK // (count * lloyd.points.size))):
         tried = _better(best, _split_and_merge(lloyd, best, random))
         failures, best = (0 if tried.cost < best.cost * (1 - _GAIN) else failures + 1), tried
         if failures == _FAILURES or best.cost == 0:

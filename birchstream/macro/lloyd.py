@@ -77,7 +77,7 @@ def _iterate(
         if step == steps:
             return
         for point in range(len(points)):
-            center, share = np.int64(simd.get(labels, point)), simd.get(weight, point)
+            center, share = int(simd.get(labels, point)), simd.get(weight, point)
             simd.put(totals, center, simd.get(totals, center) + share)
             for column in range(0, width, WIDE_LANES):
                 at, left = center * width + column, width - column

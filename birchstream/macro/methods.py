@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from birchstream.errors import DataError, OptionError
+from birchstream.errors import OptionError
 from birchstream.macro.auto import choose
 from birchstream.macro.bisect import bisect
 from birchstream.macro.cells import condense
@@ -22,6 +22,7 @@ from birchstream.macro.merges import Merges
 from birchstream.macro.pairwise import average, complete, gaac
 from birchstream.macro.request import Answer, Request
 from birchstream.macro.single import single
+from birchstream.macro.sketch import check_entries
 from birchstream.macro.ward import ward
 from birchstream.tree.features import Features
 
@@ -38,10 +39,10 @@ METHODS = {
     "kmeans": Method(kmeans, by_center=True, has_heights=False),
     "ward": Method(ward, 50_000),
     "single": Method(single, 50_000),
-    "complete": Method(complete, 10_000),
-    "average": Method(average, 10_000),
+    "complete": Method(complete, 14_000),
+    "average": Method(average, 14_000),
     "centroid": Method(centroid, 50_000),
-    "gaac": Method(gaac, 10_000),
+    "gaac": Method(gaac, 14_000),
     "diana": Method(diana, 10_000),
     "bisect": Method(bisect, by_center=True),
     "cure": Method(cure, 10_000),
@@ -87,9 +88,8 @@ def cluster(
     `previous_k` unless the evidence is clearly against it. "quick" leaves out the local search of k-means.
     """
     check_options(n_clusters, method, metric, distance_threshold, min_cluster_size)
-    if not len(features):
-        raise DataError("There are no rows to cluster.")
-    chosen, evidence = METHODS[method], {}
+    check_entries(features)
+    chosen, evidence = METHODS[method], dict[str, object]()
     angular, quick = metric != "euclidean", effort == "quick"
     request = Request(features, None, distance_threshold, angular, min_cluster_size or 0.0, random_state, quick)
     if isinstance(n_clusters, str):
@@ -110,6 +110,7 @@ def cluster(
 def dendrogram(features: Features, method: str = "ward", metric: str = "euclidean") -> np.ndarray:
     """A method's hierarchy over the entries in SciPy's format, or Ward's for a method that has none."""
     check_options(1, method, metric)
+    check_entries(features)
     chosen = METHODS[method if METHODS[method].has_heights else "ward"]
     return _linkage(chosen, Request(features, None, 0.0, metric != "euclidean"))
 

@@ -6,7 +6,7 @@ from birchstream import simd
 from birchstream.jit import kernel, readonly
 from birchstream.macro.auto import choose
 from birchstream.macro.distances import PANEL, panels_of, per_lane, squared_distances, squared_norms, to_panel
-from birchstream.macro.sketch import Sketch
+from birchstream.macro.sketch import Sketch, evenly
 from birchstream.simd import WIDE_LANES
 from birchstream.tree.features import Features
 
@@ -16,8 +16,9 @@ _SAMPLE = 256
 def find_noise(features: Features, unit_weight: float = 1.0) -> np.ndarray:
     """A mask of the entries that are noise; never all of them. `unit_weight` is the weight of a typical row.
 
-    An entry is dense if a handful of rows lie within one range of it, and noise if no dense entry lies within one and a half. The range
-    comes from the bulk of the weight. A loose group that stands apart from the dense ones is a cluster, not noise.
+    An entry is dense if a handful of rows lie within one range of it, and noise if no dense entry lies within one and
+    a half. The range comes from the inner three quarters of the weight, so noise is found while it is under a quarter.
+    A loose group that stands apart from the dense ones is a cluster, not noise.
     """
     none = np.zeros(len(features), np.bool_)
     rows = features.weight.sum() / unit_weight
@@ -61,8 +62,7 @@ def reach(features: Features, labels: np.ndarray) -> np.ndarray:
 
 def _squared_range(sketch: Sketch, spread: np.ndarray, share: float) -> float:
     """The larger of most of the bulk's radius and three times the distance that holds `share` of the weight."""
-    totals = np.cumsum(sketch.weight)
-    sample = np.searchsorted(totals, (np.arange(_SAMPLE) + 0.5) * totals[-1] / _SAMPLE)
+    sample = evenly(sketch.weight, _SAMPLE)
     points, spread = sketch.points[sample], spread[sample]
     outward = np.sort(squared_norms(points - np.sort(points, axis=0)[_SAMPLE // 2]) + spread)
     copies = np.count_nonzero(outward == 0)  # Copies of one row say nothing of scale, unless there is little else.

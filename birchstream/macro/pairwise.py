@@ -101,7 +101,7 @@ def _merge(groups: _Groups, left: int, right: int, living: int, rule: int) -> No
             simd.prefetch(table, simd.get(origins, ahead) + left)
         simd.put(alive, kept, other)
         kept += other != right
-        if other == left or other == right:
+        if other in (left, right):
             continue
         at = simd.get(origins, min(left, other)) + max(left, other)
         one, two = simd.get(table, at), simd.get(table, simd.get(origins, min(right, other)) + max(right, other))

@@ -16,6 +16,7 @@ from birchstream.tree.features import Features
 
 _COPIES = 4.0
 """Copies of one row are worth at most this many rows as evidence of a spread."""
+_DISTINCT = 40
 _PRIOR_ROWS = 3.0
 """A group's variance leans toward that of both groups, as if by this many rows."""
 _CHANCE = 1.5
@@ -33,8 +34,7 @@ class Nodes:
         entries = Features.complete(sketch.weight, sketch.points, ssd)
         pools = entries.pooled(cells, count)
         self.weight, self.mean, self.error = pools.weight, pools.mean, np.einsum("ij->i", pools.ssd)
-        rows = sketch.weight / min(1.0, sketch.weight.mean())
-        self.rows = np.bincount(cells, np.where(ssd.any(axis=1), rows, np.minimum(rows, _COPIES)), count)
+        self.rows = np.bincount(cells, _rows(sketch.weight, np.einsum("ij->i", ssd) == 0), count)
         self._size, self._start = np.bincount(cells, minlength=count), np.zeros(count, np.int64)
         _sum_up(self.children, (self.weight, self.mean, self.error, self.rows), self._size, self._start)
         self._entries = np.argsort(self._start[cells], kind="stable"), *map(readonly, entries.arrays[:3])
@@ -65,6 +65,12 @@ class Nodes:
         # Two single rows have no spread, and show nothing.
         score = np.where(rows.sum(axis=1) > 3, gap / np.maximum(deviation, 1e-3 * gap + 1e-300), 0.0)
         return score / _luck(rows.sum(axis=1))
+
+
+def _rows(weight: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """How many rows each entry is worth as evidence. Many entries without spread are taken for weighted rows."""
+    unit = np.median(weight[exact]) if exact.sum() > _DISTINCT else min(1.0, weight.mean())
+    return np.where(exact, np.minimum(weight / unit, _COPIES), np.maximum(weight / unit, 2.0))
 
 
 def _luck(rows: np.ndarray) -> np.ndarray:

@@ -1,9 +1,11 @@
 """Entries in few enough columns for a search to be cheap."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from birchstream.errors import DataError
 from birchstream.macro.distances import squared_norms
 from birchstream.tree.features import Features
 
@@ -35,6 +37,22 @@ class Sketch(NamedTuple):
         return cls(features.weight, points, error + features.weight * lost, axes)
 
 
+def check_entries(features: Features) -> None:
+    """Refuse entries on which a cost could be NaN or infinite, since a search for the least would not end."""
+    if not len(features):
+        raise DataError("There are no rows to cluster.")
+    size = float(np.einsum("ij,ij", features.mean, features.mean)) + float(np.einsum("ij->", features.ssd))
+    weight = float(features.weight.sum())
+    if not (features.weight.min() > 0 and math.isfinite(4 * size * weight)):
+        raise DataError("Entries must have positive weights, and values and weights small enough to square and sum.")
+
+
 def pool_points(points: np.ndarray, weight: np.ndarray, labels: np.ndarray | None = None) -> Features:
     """The feature of the points under each label, or of all."""
     return Features.complete(weight, points, np.zeros(points.shape)).pooled(labels)
+
+
+def evenly(weight: np.ndarray, count: int) -> np.ndarray:
+    """The entries at `count` even steps through the total weight."""
+    totals = np.cumsum(weight)
+    return np.searchsorted(totals, (np.arange(count) + 0.5) * (totals[-1] / count))

@@ -4,10 +4,12 @@ import numpy as np
 
 from birchstream.macro.distances import dissimilarities, squared_distances, squared_norms
 from birchstream.macro.methods import Partition, cluster
-from birchstream.macro.sketch import Sketch
+from birchstream.macro.sketch import Sketch, evenly
 from birchstream.tree.features import Features
 
-_MOST_ENTRIES = 2000
+_SILHOUETTE_WORK = 2**28
+"""Past this many pairs of entries times columns, the silhouette is the mean over a sample."""
+_MOST_DRAWN = 1000
 
 
 def validity(features: Features, labels: np.ndarray) -> dict[str, float | None]:
@@ -42,27 +44,39 @@ def stability(
     """For each cluster, how well it comes back when the entries are resampled and clustered anew, from 0 to 1.
 
     This is the mean Jaccard index with its best match (Hennig, Cluster-wise assessment of cluster stability, 2007).
+    A round draws two entries in three, and varies their weights.
     """
-    count, random = partition.n_clusters, np.random.default_rng(random_state)
+    count, labels, random = partition.n_clusters, partition.labels, np.random.default_rng(random_state)
     if count == 1:
         return np.ones(1)
     sketch, total = Sketch.of(features), np.zeros(count)
+    ssd = np.broadcast_to(sketch.error[:, None] / sketch.points.shape[1], sketch.points.shape)
     for _ in range(rounds):
-        weight = features.weight * random.exponential(size=len(features))
-        drawn = Features.complete(weight, sketch.points, np.zeros(sketch.points.shape))
-        again = cluster(drawn, count, method=method, metric=metric, effort="quick").labels
-        shared = np.bincount(partition.labels * count + again, features.weight, count * count).reshape(count, count)
-        total += (shared / (shared.sum(axis=1)[:, None] + shared.sum(axis=0) - shared)).max(axis=1)
+        order = random.permutation(len(labels))
+        one_of_each = order[np.unique(labels[order], return_index=True)[1]]
+        drawn = np.union1d(order[: min(2 * len(labels) // 3, max(_MOST_DRAWN, 8 * count))], one_of_each)
+        weight, factor = sketch.weight[drawn], random.uniform(0.5, 1.5, len(drawn))
+        sample = Features.complete(weight * factor, sketch.points[drawn], ssd[drawn] * factor[:, None])
+        again = cluster(sample, count, method=method, metric=metric, effort="quick").labels
+        total += _best_jaccard(labels[drawn], again, weight)
     return total / rounds
+
+
+def _best_jaccard(labels: np.ndarray, others: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    keys, pair = np.unique(labels * len(labels) + others, return_inverse=True)
+    (own, other), shared, best = np.divmod(keys, len(labels)), np.bincount(pair, weight), np.zeros(labels.max() + 1)
+    np.maximum.at(best, own, shared / (np.bincount(labels, weight)[own] + np.bincount(others, weight)[other] - shared))
+    return np.minimum(best, 1.0)
 
 
 def _silhouette(features: Features, labels: np.ndarray, sizes: np.ndarray) -> float:
     order = np.argsort(labels, kind="stable")
     features, labels = features[order], labels[order]
     weight, starts = features.weight, np.flatnonzero(np.diff(labels, prepend=-1))
-    total = 0.0
-    for first in range(0, len(weight), 256):
-        some = slice(first, first + 256)
+    most = max(256, _SILHOUETTE_WORK // features.mean.size)
+    asked = np.arange(len(weight)) if len(weight) <= most else evenly(weight, most)
+    scores = []
+    for some in np.array_split(asked, len(asked) // 256 + 1):
         distances = dissimilarities(features[some], features)[:, : len(weight)]
         sums = np.add.reduceat(distances * weight, starts, axis=1)
         own = np.arange(len(sums)), labels[some]
@@ -71,8 +85,8 @@ def _silhouette(features: Features, labels: np.ndarray, sizes: np.ndarray) -> fl
         sums[own] = np.inf
         outside = (sums / sizes).min(axis=1)
         larger = np.maximum(inside, outside)
-        total += weight[some] @ np.divide(outside - inside, larger, out=np.zeros(len(sums)), where=others * larger > 0)
-    return float(total / weight.sum())
+        scores.append(np.divide(outside - inside, larger, out=np.zeros(len(sums)), where=others * larger > 0))
+    return float(np.average(np.concatenate(scores), weights=weight if len(weight) <= most else None))
 
 
 def _davies_bouldin(features: Features, labels: np.ndarray, clusters: Features) -> float:
