@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from birchstream_connectors.kafka.kernels import helper, int64, kernel, read_field, read_varint
+from birchstream_connectors.jit import inline, kernel
+from birchstream_connectors.kafka.kernels import int64, read_field, read_varint
 
 NULL, BOOLEAN, LONG, FLOATING, BYTES, FIXED, ENUM, UNION, RECORD, ARRAY = range(10)
 KIND, SIZE, FIRST_CHILD = range(3)
@@ -11,7 +12,7 @@ NODE, LEFT, ENTRY = range(3)
 """The columns of the stack of open records and arrays."""
 
 
-@helper
+@inline
 def _scalar(data: np.ndarray, at: int, end: int, kind: int, size: int) -> tuple[int, int]:
     """A value as one number, and the place after it, which is past `end` if it is not valid.
 

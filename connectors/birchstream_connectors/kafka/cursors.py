@@ -23,14 +23,14 @@ class Piece(NamedTuple):
 
 @dataclass(eq=False)
 class Cursor:
-    """`first` <= `taken` <= `fetched`, and between the last two lie the `pieces`."""
+    """`first` <= `start` <= `taken` <= `fetched`, and between the last two lie the `pieces`."""
 
     partition: Partition
     first: int
+    """Where the first of all runs began, which tells whether two stores have read the same records."""
+    start: int
     end: int
     """The last stable offset, as last heard; fixed under `stop_at_end`."""
-    resumed: bool
-    """Whether records before `first` were read by an earlier run."""
     taken: int = field(init=False)
     fetched: int = field(init=False)
     pieces: deque[Piece] = field(default_factory=deque)
@@ -38,11 +38,15 @@ class Cursor:
     waiting_since: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        self.taken = self.fetched = self.first
+        self.taken = self.fetched = self.start
 
     @property
     def behind(self) -> bool:
         return self.fetched < self.end
+
+    def position(self, offset: int) -> dict[str, Any]:
+        topic_id = self.partition.topic_id
+        return {"offset": offset, "first": self.first, "topic_id": topic_id and str(topic_id)}
 
     def add(self, records: Records) -> None:
         if records.next_offset > self.fetched:
@@ -57,10 +61,6 @@ class Cursor:
             records = records[:rows]
         self.taken, self.waiting_since = records.next_offset, time.monotonic()
         return records
-
-
-def position(partition: Partition, offset: int) -> dict[str, Any]:
-    return {"offset": offset, "topic_id": partition.topic_id and str(partition.topic_id)}
 
 
 def same_topic(stored: Any, partition: Partition) -> bool:
@@ -82,13 +82,15 @@ def open_cursors(cluster: Cluster, partitions: Collection[Partition], positions:
 
     cursors = []
     for partition in partitions:
-        key, first = str(partition), firsts[str(partition)]
+        key = str(partition)
+        first = start = firsts[key]
         if (stored := positions.get(key)) is None:
             pass
         elif not (isinstance(stored, dict) and isinstance(stored.get("offset"), int) and "topic_id" in stored):
             raise SourceError(f"The stored position of {key} is not that of a Kafka partition.")
         elif same_topic(stored, partition):
-            first = within_log(partition, stored["offset"], starts[key], ends[key], options)
+            start = within_log(partition, stored["offset"], starts[key], ends[key], options)
+            first = min(stored.get("first", 0), start)
         else:
             stop_or_skip(
                 f"The topic {partition.topic!r} is not the one that was being read: it was deleted and made again,"
@@ -96,7 +98,7 @@ def open_cursors(cluster: Cluster, partitions: Collection[Partition], positions:
                 f"read {key} from its beginning",
                 options,
             )
-        cursors.append(Cursor(partition, first, max(first, ends[key]), stored is not None and first > starts[key]))
+        cursors.append(Cursor(partition, first, start, max(start, ends[key])))
     return cursors
 
 

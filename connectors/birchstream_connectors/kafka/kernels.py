@@ -4,12 +4,11 @@ A record is: length, attributes (one byte), timestamp delta, offset delta, key, 
 varints, and a key or value is its length (-1 for null) and its bytes.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-import numba
 import numpy as np
+
+from birchstream_connectors.jit import inline, kernel
 
 HEADER_BYTES = 61
 LENGTH_AT, LENGTH_END = 8, 12
@@ -18,16 +17,6 @@ RECORD_OVERHEAD = 32
 """The most that `pack` adds to a key and a value."""
 
 int64: Any = np.int64
-helper = numba.njit(nogil=True, _nrt=False, forceinline=True)
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    compiled = numba.njit(function, nogil=True, _nrt=False)
-    # Fuzzing turns bounds checks on, which numba's cache cannot tell apart. It raises if no folder is writable.
-    if not numba.config.BOUNDSCHECK:
-        with suppress(RuntimeError):
-            compiled.enable_caching()
-    return compiled
 
 
 @kernel
@@ -45,7 +34,7 @@ def frame(data: np.ndarray, bounds: np.ndarray) -> int:
     return count
 
 
-@helper
+@inline
 def read_varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """The number at `at` and the place after it. Past `end` that place is `end + 1`, so one later check is enough."""
     bits, shift = np.uint64(0), 0
@@ -58,7 +47,7 @@ def read_varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     return 0, end + 1
 
 
-@helper
+@inline
 def read_field(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """The size (-1 for null) of the length-prefixed field at `at`, and the place after it, as in `read_varint`."""
     size, at = read_varint(data, at, end)
@@ -67,14 +56,14 @@ def read_field(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     return size, at + max(size, 0)
 
 
-@helper
+@inline
 def _copy(data: np.ndarray, start: int, size: int, out: np.ndarray, used: int) -> int:
     for k in range(size):
         out[np.uint64(used + k)] = data[np.uint64(start + k)]
     return used + max(size, 0)
 
 
-@helper
+@inline
 def _schema_id(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """Among the headers at `at`, the size and the end of the last schema id; size 0 if there is none."""
     count, at = read_varint(data, at, end)
@@ -132,7 +121,7 @@ def walk(
     return -1
 
 
-@helper
+@inline
 def _varint_size(number: int) -> int:
     size = 1
     while number >= 64:
@@ -140,7 +129,7 @@ def _varint_size(number: int) -> int:
     return size
 
 
-@helper
+@inline
 def _put_varint(number: int, out: np.ndarray, used: int) -> int:
     bits = (number << 1) ^ (number >> 63)
     while bits >= 128:

@@ -16,7 +16,7 @@ from birchstream_connectors.kafka.address import Broker
 from birchstream_connectors.kafka.batches import Records
 from birchstream_connectors.kafka.cluster import Cluster, Outage, Partition, chosen, grouped
 from birchstream_connectors.kafka.connection import Unavailable
-from birchstream_connectors.kafka.cursors import Cursor, open_cursors, position, same_topic
+from birchstream_connectors.kafka.cursors import Cursor, open_cursors, same_topic
 from birchstream_connectors.kafka.fetch import RESPONSE_BYTES, Fetched, fetch
 from birchstream_connectors.limits import CHUNK_ROWS
 from birchstream_connectors.source import Positions, SourceError
@@ -61,17 +61,17 @@ class Prefetcher:
         active = [cursor for cursor in self.cursors.values() if cursor.behind or not self._stops]
         troubled = any(cursor.failing for cursor in active)
         if self._idle_for(None) >= (RETRY_SECONDS if troubled else SURVEY_SECONDS):
-            known = {key: position(cursor.partition, cursor.fetched) for key, cursor in self.cursors.items()}
+            known = {key: cursor.position(cursor.fetched) for key, cursor in self.cursors.items()}
             self._start(None, self._surveyed, [], self._survey, known)
         led = grouped((cursor for cursor in active if not cursor.failing), lambda cursor: cursor.partition.leader)
         return min((self._refill(leader, cursors) for leader, cursors in led.items()), default=POLL_SECONDS)
 
-    def take(self) -> tuple[Partition, Records] | None:
+    def take(self) -> tuple[Cursor, Records] | None:
         """The oldest records, unless a partition that is still being fetched may have older ones."""
         ready, now = [], time.monotonic()
         for cursor in self.cursors.values():
             if cursor.pieces and not len(cursor.pieces[0].times):
-                return cursor.partition, cursor.take(0)
+                return cursor, cursor.take(0)
             if cursor.pieces:
                 ready.append(cursor)
             elif (
@@ -89,7 +89,7 @@ class Prefetcher:
         limits += [int(cursor.pieces[0].times[-1]) for cursor in others if cursor.behind]
         times = oldest.pieces[0].times
         rows = int(np.searchsorted(times, min(limits), side="right")) if limits else len(times)
-        return oldest.partition, oldest.take(min(max(rows, MIN_ROWS), CHUNK_ROWS))
+        return oldest, oldest.take(min(max(rows, MIN_ROWS), CHUNK_ROWS))
 
     def exhausted(self) -> bool:
         """Whether all has been taken. A failure is raised only then: what was fetched may be gone from the broker."""
@@ -105,7 +105,7 @@ class Prefetcher:
     def progress(self) -> float | None:
         if not self._stops:
             return None
-        return 1 - self.lag() / max(1, sum(cursor.end - cursor.first for cursor in self.cursors.values()))
+        return 1 - self.lag() / max(1, sum(cursor.end - cursor.start for cursor in self.cursors.values()))
 
     def _refill(self, leader: Broker | None, cursors: list[Cursor]) -> float:
         hungry = sorted((cursor for cursor in cursors if len(cursor.pieces) < 2), key=lambda c: c.waiting_since)
@@ -164,7 +164,7 @@ class Prefetcher:
             if not (old.pieces if old else self._stops):
                 self.cursors[str(cursor.partition)] = cursor
         for partition in partitions:
-            if (known := self.cursors.get(str(partition))) and same_topic(position(known.partition, 0), partition):
+            if (known := self.cursors.get(str(partition))) and same_topic(known.position(0), partition):
                 known.partition = replace(known.partition, leader=partition.leader, epoch=partition.epoch)
                 known.failing = False
 

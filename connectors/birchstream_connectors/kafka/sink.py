@@ -22,7 +22,7 @@ from birchstream_connectors.kafka.connection import Unavailable, check
 from birchstream_connectors.kafka.options import KafkaOptions
 from birchstream_connectors.records import unpack
 from birchstream_connectors.sinks.cells import as_json
-from birchstream_connectors.sinks.file_sink import _plain_value
+from birchstream_connectors.sinks.cells import plain_value
 from birchstream_connectors.source import SourceError
 
 BATCH_BYTES = 900_000
@@ -65,7 +65,7 @@ class KafkaSink:
         if records:
             keys = pa.array([str(record.get("key", "")) for record in records])
             self._enqueue(
-                _binary(keys), _binary(pa.array([json.dumps(record, default=_plain_value) for record in records]))
+                _binary(keys), _binary(pa.array([json.dumps(record, default=plain_value) for record in records]))
             )
 
     def flush(self) -> None:

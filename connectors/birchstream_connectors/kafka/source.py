@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream_connectors.kafka.batches import Records
-from birchstream_connectors.kafka.cluster import Cluster, Partition, chosen
-from birchstream_connectors.kafka.cursors import Cursor, open_cursors, position
+from birchstream_connectors.kafka.cluster import Cluster, chosen
+from birchstream_connectors.kafka.cursors import Cursor, open_cursors
 from birchstream_connectors.kafka.group import GroupMirror
 from birchstream_connectors.kafka.options import KafkaOptions
 from birchstream_connectors.kafka.prefetch import Prefetcher
@@ -53,9 +53,9 @@ class KafkaSource:
             prefetcher = Prefetcher(self._cluster, lambda *call: self._submit(self._requests, *call), cursors)
             self._group.cursors = prefetcher.cursors
             # Pinned at once: after a crash, "the end" would be somewhere else.
-            starts = {str(cursor.partition): position(cursor.partition, cursor.first) for cursor in cursors}
+            starts = {str(cursor.partition): cursor.position(cursor.start) for cursor in cursors}
             yield Chunk(pa.table({}), positions=starts, lag=prefetcher.lag(), progress=prefetcher.progress())
-            proven = self._options.value_format == "json" or any(cursor.resumed for cursor in cursors)
+            proven = self._options.value_format == "json" or any(cursor.start > cursor.first for cursor in cursors)
             yield from self._chunks(prefetcher) if proven else _once_readable(self._chunks(prefetcher))
         except Exception:
             if not self._cluster.closed.is_set():
@@ -95,17 +95,17 @@ class KafkaSource:
                 yield Chunk(pa.table({}), lag=None if decoding else prefetcher.lag())
             last = time.monotonic()
 
-    def _decode(self, partition: Partition, records: Records) -> Chunk:
-        stream, values, offsets, timestamps = str(partition), records.values, records.offsets, records.timestamps
+    def _decode(self, cursor: Cursor, records: Records) -> Chunk:
+        stream, values, offsets, timestamps = str(cursor.partition), records.values, records.offsets, records.timestamps
         if tombstones := values.null_count:
             present = np.asarray(values.is_valid())
             values, offsets, timestamps = values.drop_null(), offsets[present], timestamps[present]
-        table, kept, bad, reasons = self._values.decode(values, partition.topic)
+        table, kept, bad, reasons = self._values.decode(values, cursor.partition.topic)
         chunk = Chunk(
             table,
             stream,
             offsets[kept],
-            {stream: position(partition, records.next_offset)},
+            {stream: cursor.position(records.next_offset)},
             tombstones=tombstones,
             timestamps=timestamps[kept],
         )

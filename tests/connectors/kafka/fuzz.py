@@ -1,4 +1,4 @@
-"""Feeds damaged record batches, Avro and Arrow to their readers. Set NUMBA_BOUNDSCHECK=1, and give the rounds."""
+"""Feeds damaged record batches, Avro and Arrow to their readers. test_batches.py runs it with bounds checks on."""
 
 import json
 import random

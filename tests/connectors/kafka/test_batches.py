@@ -39,9 +39,9 @@ def test_decompression_is_bounded(codec, monkeypatch):
         read_batches(data, 0)
 
 
-def test_damaged_bytes_never_lead_out_of_bounds(pytestconfig):
+def test_damaged_bytes_never_lead_out_of_bounds(pytestconfig, tmp_path):
     command = [sys.executable, "-m", "tests.connectors.kafka.fuzz", "10000"]
-    environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1"}
+    environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     done = subprocess.run(
         command, env=environment, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=600
     )

@@ -155,7 +155,9 @@ def test_start_from_the_end_or_a_time(broker):
     at_end = read_all(broker.url(topic), start_from="end")
     assert column(at_end) == []
     produce(broker, topic, events(20, 22), 1)
-    assert column(read_all(broker.url(topic), positions(at_end), start_from="end")) == [20, 21]
+    resumed = read_all(broker.url(topic), positions(at_end), start_from="end")
+    assert column(resumed) == [20, 21]
+    assert [(place["first"], place["offset"]) for place in positions(resumed).values()] == [(20, 20), (1, 3)]
 
 
 def test_stop_at_end_leaves_what_came_later(broker):
