@@ -15,6 +15,8 @@ from birchstream_connectors.locations import locate
 from birchstream_connectors.options import SourceOptions
 from birchstream_connectors.source import Chunk, Positions, SourceError
 
+REMOTE_PAUSE = 5.0
+"""Seconds between looks at an object store, which charges for each."""
 SETTLING_SECONDS = 60
 """Under --follow, how long a file may stay unreadable and unchanged before that is an error."""
 
@@ -38,13 +40,14 @@ class FileSource:
 
     def read(self, positions: Positions) -> Iterator[Chunk]:
         self._share.check(positions)
+        remote = any(listing.location.origin for listing in self._listings)
         cursors = dict(positions)
         visited: dict[str, File] = {}
         failing: dict[File, float] = {}
         while not self._closed.is_set():
             began = time.monotonic()
             files = {file.name: file for listing in self._listings for file in self._list(listing)}.values()
-            pause = max(PATIENCE, 4 * (time.monotonic() - began))
+            pause = max(REMOTE_PAUSE if remote else PATIENCE, 4 * (time.monotonic() - began))
             total, reached = max(1, sum(file.size for file in files)), 0
             for file in files:
                 key, reached = self._share.key(file.name), reached + file.size

@@ -109,8 +109,8 @@ def test_a_late_word_turns_only_its_own_chunk_to_text(parse):
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        (b"Bern,4", "2 cells in place of 3"),
-        (b"Bern,4,5,6", "4 cells in place of 3"),
+        (b"Bern,4", "expected 3 cells, found 2"),
+        (b"Bern,4,5,6", "expected 3 cells, found 4"),
         (b'"Bern,4,5', "quote is not closed"),
         (b"Z\xfcrich,4,5", "--encoding"),
         (b"city,n,x", "header again"),

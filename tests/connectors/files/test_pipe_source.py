@@ -8,7 +8,7 @@ import pytest
 
 from birchstream_connectors import open_source
 from tests.connectors.files.test_file_source import NAMES, write
-from tests.connectors.reading import Read, read
+from tests.connectors.reading import Read, drain, read
 
 
 @pytest.fixture
@@ -40,6 +40,14 @@ def test_a_trickle_arrives_as_it_is_written_between_heartbeats(stdin, lines):
             while len(result.rows) < count:
                 assert len(result.take(next(chunks)).chunks) < 600
             assert result.column("n") == [1, 2][:count]
+
+
+def test_files_and_a_pipe_are_one_source_that_cannot_be_replayed(tmp_path, stdin):
+    stdin.write(b"n\n2\n")
+    stdin.close()
+    source = open_source(["-", write(tmp_path / "t.parquet", [1])])
+    assert not source.replayable
+    assert drain(source).column("n") == [1, 2]
 
 
 def test_a_named_pipe(tmp_path):

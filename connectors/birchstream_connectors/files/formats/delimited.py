@@ -89,7 +89,7 @@ class Parser:
         reasons = {
             index: "a quote is not closed"
             if found == delimited_scan.OPEN_QUOTE
-            else f"{found} cells in place of {width}"
+            else f"expected {width} cells, found {found}"
             for index, found in zip(ragged.tolist(), cells[ragged].tolist(), strict=True)
         }
         reasons |= dict.fromkeys(not_utf8(raws), "not UTF-8 text; --encoding names another encoding")
