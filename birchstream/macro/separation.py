@@ -34,10 +34,13 @@ class Nodes:
         entries = Features.complete(sketch.weight, sketch.points, ssd)
         pools = entries.pooled(cells, count)
         self.weight, self.mean, self.error = pools.weight, pools.mean, np.einsum("ij->i", pools.ssd)
-        self.rows = np.bincount(cells, _rows(sketch.weight, np.einsum("ij->i", ssd) == 0), count)
+        own = np.einsum("ij->i", ssd)
+        self._own, self.rows = np.bincount(cells, own, count), np.bincount(cells, _rows(sketch.weight, own == 0), count)
         self._size, self._start = np.bincount(cells, minlength=count), np.zeros(count, np.int64)
-        _sum_up(self.children, (self.weight, self.mean, self.error, self.rows), self._size, self._start)
+        _sum_up(self.children, (self.weight, self.mean, self.error, self._own, self.rows), self._size, self._start)
         self._entries = np.argsort(self._start[cells], kind="stable"), *map(readonly, entries.arrays[:3])
+        lines = self._lines(self.children)[0]
+        self._lean = lines.T @ lines / len(lines)
 
     def at(self, count: int) -> np.ndarray:
         """The nodes of the cut into `count` clusters."""
@@ -52,10 +55,15 @@ class Nodes:
     def separation(self, pairs: np.ndarray, blur: np.ndarray) -> np.ndarray:
         """The score of each pair of nodes, less what chance could explain. `blur` adds a variance to each column."""
         weight, rows = self.weight[pairs], self.rows[pairs]
-        gaps = self.mean[pairs[:, 0]] - self.mean[pairs[:, 1]]
-        squared = squared_norms(gaps)
-        lines, along = gaps / np.sqrt(np.where(squared > 0, squared, 1.0))[:, None], np.empty(pairs.shape)
+        (lines, squared), along = self._lines(pairs), np.empty((2, *pairs.shape))
         _errors_along(self._entries, self._start, self._size, self.mean, pairs, lines, along)
+        # Features hold no covariances. An entry's rows are taken to lie along the line as much as the entries of the
+        # pair do, or as the hierarchy's splits do.
+        (between, inside), own = along, self._own[pairs]
+        scatter = (self.error[pairs] - own).sum(axis=1, keepdims=True)
+        aligned = between.sum(axis=1, keepdims=True) / (scatter + 0.01 * own.sum(axis=1, keepdims=True) + 1e-300)
+        aligned = np.clip(aligned, np.einsum("ij,ij->i", lines @ self._lean, lines)[:, None], 1.0)
+        along = between + np.maximum(inside, aligned * own)
         pooled = along.sum(axis=1, keepdims=True) / weight.sum(axis=1, keepdims=True)
         variance = (rows * along / weight + _PRIOR_ROWS * pooled) / (rows + _PRIOR_ROWS) + (lines**2 @ blur)[:, None]
         spread = self.error[pairs] / weight * rows
@@ -65,6 +73,12 @@ class Nodes:
         # Two single rows have no spread, and show nothing.
         score = np.where(rows.sum(axis=1) > 3, gap / np.maximum(deviation, 1e-3 * gap + 1e-300), 0.0)
         return score / _luck(rows.sum(axis=1))
+
+    def _lines(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The direction and the squared length of the gap between each pair's centres."""
+        gaps = self.mean[pairs[:, 0]] - self.mean[pairs[:, 1]]
+        squared = squared_norms(gaps)
+        return gaps / np.sqrt(np.where(squared > 0, squared, 1.0))[:, None], squared
 
 
 def _rows(weight: np.ndarray, exact: np.ndarray) -> np.ndarray:
@@ -98,11 +112,12 @@ def grain(features: Features) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel
 def _sum_up(children: np.ndarray, moments: tuple, size: np.ndarray, start: np.ndarray) -> None:
-    leaves, (weight, mean, error, rows) = len(children) + 1, moments
+    leaves, (weight, mean, error, own, rows) = len(children) + 1, moments
     for step in range(len(children)):
         node, left, right = leaves + step, children[step, 0], children[step, 1]
         weight[node], error[node] = weight[left] + weight[right], error[left] + error[right]
         rows[node], size[node] = rows[left] + rows[right], size[left] + size[right]
+        own[node] = own[left] + own[right]
         share = weight[right] / weight[node]
         for column in range(mean.shape[1]):
             gap = mean[right, column] - mean[left, column]
@@ -116,7 +131,7 @@ def _sum_up(children: np.ndarray, moments: tuple, size: np.ndarray, start: np.nd
 @helper
 def _error_along(
     entries: tuple, start: int, stop: int, means: np.ndarray, node: int, lines: np.ndarray, line: int
-) -> float:
+) -> tuple[float, float]:
     order, weight, points, ssd = entries
     width, between, inside = points.shape[1], 0.0, simd.splat(0.0)
     for at in range(start, stop):
@@ -128,7 +143,7 @@ def _error_along(
             offset = simd.fma(gap - simd.load_first(means, node * width + column, left), direction, offset)
             inside = simd.fma(simd.load_first(ssd, entry * width + column, left), direction * direction, inside)
         between += simd.get(weight, entry) * simd.total(offset) ** 2
-    return between + simd.total(inside)
+    return between, simd.total(inside)
 
 
 @kernel
@@ -141,8 +156,9 @@ def _errors_along(
     lines: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    """The squared error of both nodes of each pair, along the pair's line."""
+    """The squared error of both nodes of each pair, along the pair's line: between the entries, and inside them."""
     for pair in range(len(pairs)):
         for side in range(2):
             node = pairs[pair, side]
-            errors[pair, side] = _error_along(entries, start[node], start[node] + size[node], means, node, lines, pair)
+            between, inside = _error_along(entries, start[node], start[node] + size[node], means, node, lines, pair)
+            errors[0, pair, side], errors[1, pair, side] = between, inside

@@ -63,6 +63,13 @@ def test_unrelated_columns_shatter_nothing(sd):
         assert count(np.column_stack([rows, *more])) == 4
 
 
+@pytest.mark.parametrize("entries", [50, 200])
+@pytest.mark.parametrize("groups", [1, 4])
+def test_a_coarse_summary_of_correlated_columns_is_not_shattered(groups, entries):
+    rows = around(SQUARE[:groups], 20_000, 1.0)[0] @ np.random.default_rng(1).normal(size=(2, 30))
+    assert cluster(leaves(rows, entries), "auto").n_clusters == groups
+
+
 def test_categories_alone_are_the_clusters():
     assert count(0.25 * np.eye(3)[np.arange(900) % 3]) == 3
 
