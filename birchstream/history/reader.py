@@ -7,41 +7,39 @@ from typing import Any
 
 import pyarrow as pa
 
-from birchstream.errors import DataError, OptionError
+from birchstream.errors import DataError, OptionError, StoreError
 from birchstream.history import manifest
+from birchstream.history.combinable import refuse_shared_records
 from birchstream.history.parts import Checkpoint, DamageError
 from birchstream.history.queries import Queries
+from birchstream.history.shard_folder import shards_of
 from birchstream.results import scattered
 from birchstream_connectors import batches
 
 
 class Store(Queries):
-    """A read-only view. Each call answers from the checkpoint that is newest when it starts."""
+    """A read-only view of a store, or of several as one. Each call answers from what is newest when it starts."""
 
-    def __init__(self, path: str | os.PathLike) -> None:
-        self.path = Path(path).expanduser()
+    def __init__(self, *paths: str | os.PathLike) -> None:
+        if not paths:
+            raise OptionError("Give the folder of a store.")
+        self.paths = [Path(path).expanduser() for path in paths]
+        self.path = self.paths[0]
+        places = [os.path.realpath(path) for path in self.paths]
+        if len(set(places)) < len(places):
+            twice = next(path for number, path in enumerate(self.paths) if places[number] in places[:number])
+            raise StoreError(f"{twice} is given twice, so the same records would count twice.")
+        self._shards: dict[Path, list[Path]] = {}
+        self._merged: tuple[Any, Checkpoint] | None = None
         self.newest()
 
     def newest(self, *kinds: str) -> Checkpoint:
         """The newest checkpoint, with its parts of these kinds held so that the writer cannot take them away."""
-        checkpoint = manifest.read(self.path / manifest.CURRENT)
-        while True:
-            try:
-                for part in checkpoint.of_kind(*kinds):
-                    part.hold()
-                return checkpoint
-            except DamageError:
-                checkpoint, tried = manifest.read(self.path / manifest.CURRENT), checkpoint
-                if checkpoint.facts == tried.facts:
-                    raise
+        return self._answer(lambda checkpoint: checkpoint, *kinds)
 
     def version(self) -> Any:
         """A value that changes with each checkpoint, and is cheap to get."""
-        try:
-            found = (self.path / manifest.CURRENT).stat()
-        except OSError:
-            return None
-        return found.st_ino, found.st_mtime_ns, found.st_size
+        return tuple(_stamp(folder) for path in self.paths for folder in [path, *self._shards.get(path, [])])
 
     def labeller(self, clusters: Any = None) -> Callable[[Any], pa.Table]:
         """A function from a batch to its rows' `cluster` and `score`, by the latest clusters or by those given."""
@@ -76,7 +74,35 @@ class Store(Queries):
         """A store holds nothing open between calls."""
 
     def _answer(self, question: Callable[[Checkpoint], Any], *kinds: str) -> Any:
-        return question(self.newest(*kinds))
+        while True:
+            version = self.version()
+            try:
+                checkpoint = self._checkpoint(version)
+                for part in checkpoint.of_kind(*kinds):
+                    part.hold()
+                return question(checkpoint)
+            except DamageError:
+                if self.version() == version:
+                    raise
+
+    def _checkpoint(self, version: Any) -> Checkpoint:
+        """A merge takes work, so it is kept until a store changes."""
+        if (merged := self._merged) and merged[0] == version:
+            return merged[1]
+        stores = {str(path): self._read(path) for path in self.paths}
+        if len(stores) == 1 and not self._shards[self.path]:
+            return stores[str(self.path)]
+        refuse_shared_records(stores)
+        checkpoint = stores[str(self.path)] if len(stores) == 1 else _merged(stores)
+        self._merged = version, checkpoint
+        return checkpoint
+
+    def _read(self, path: Path) -> Checkpoint:
+        checkpoint = manifest.read(path / manifest.CURRENT)
+        shards = self._shards[path] = shards_of(path, checkpoint)
+        if not shards:
+            return checkpoint
+        return _merged({str(shard): manifest.read(shard / manifest.CURRENT) for shard in shards}, checkpoint)
 
 
 class _Fixed(Queries):
@@ -87,8 +113,20 @@ class _Fixed(Queries):
         return question(self._checkpoint)
 
 
+def _merged(stores: dict[str, Checkpoint], record: Checkpoint | None = None) -> Checkpoint:
+    from birchstream.history.merge import Merged  # It loads numba, which one store's status does without.
+
+    return Merged(stores, record)
+
+
+def _stamp(folder: Path) -> tuple[int, int, int] | None:
+    try:
+        found = (folder / manifest.CURRENT).stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_mtime_ns, found.st_size
+
+
 def open(*paths: str | os.PathLike) -> Store:
-    """Open a store for reading."""
-    if len(paths) != 1:
-        raise OptionError("Give the folder of a store.")
-    return Store(paths[0])
+    """Open a store, or a Dask run's folder of shards, for reading. Several given together answer as one."""
+    return Store(*paths)

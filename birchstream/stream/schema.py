@@ -8,6 +8,8 @@ from birchstream.errors import OptionError, StoreError
 from birchstream.history import manifest
 from birchstream.options import EngineOptions, parse
 
+_SPARE_SLOTS, _MOST_SLOTS = 8, 64
+
 
 def with_adopted_columns(options: EngineOptions) -> EngineOptions:
     """The options with the column options of the `schema_from` store. Those that were given must agree with it."""
@@ -25,7 +27,13 @@ def with_adopted_columns(options: EngineOptions) -> EngineOptions:
 
 
 def adopted_encoder(store: str) -> Encoder:
-    return Encoder.from_state(_facts(store)["encoder"] | {"new_fields": []})
+    """The store's encoder, with spare slots again where its late categories have taken them: this share has others."""
+    theirs, width = Encoder.from_state(_facts(store)["encoder"]), 0
+    for column in theirs.inputs:
+        if column.role == "category":
+            column.size = max(column.size, min(len(column.vocabulary) + 1 + _SPARE_SLOTS, _MOST_SLOTS))
+        column.start, width = width, width + column.size
+    return Encoder(theirs.inputs, theirs.metric, theirs.scale, [])
 
 
 def _facts(store: str) -> dict[str, Any]:

@@ -1,0 +1,242 @@
+"""Several stores as one. Every query is a function of a checkpoint, so the merge is a checkpoint too."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from birchstream.anomaly import GROUPS, join_groups
+from birchstream.errors import StoreError
+from birchstream.history import manifest
+from birchstream.history.archive import KINDS, Archive
+from birchstream.history.columns import pack
+from birchstream.history.combinable import origins, refuse_unlike_options
+from birchstream.history.folder import Folder
+from birchstream.history.identity import carry_ids
+from birchstream.history.members import aligned
+from birchstream.history.parts import Checkpoint, Part, joined
+from birchstream.history.reduction import aged, reduced
+from birchstream.history.summary import NOISE, Summary
+from birchstream.history.timeline import Source, moments, replayed
+from birchstream.times import duration
+
+_ADDED = ("rows_read", "rows_accepted", "rows_rejected", "tombstones", "leaves", "open_groups")
+
+
+class Merged(Checkpoint):
+    """The checkpoint of the named stores together. Each kind of part is worked out when it is first asked for.
+
+    `record` is what a Dask run keeps beside its shards: the last merged clusters, and their history.
+    """
+
+    def __init__(self, stores: Mapping[str, Checkpoint], record: Checkpoint | None = None) -> None:
+        refuse_unlike_options(stores)
+        checkpoints = list(stores.values())
+        self._encoder, members = aligned([record, *checkpoints] if record else checkpoints)
+        self._record, self._members = members[0] if record else None, members[bool(record) :]
+        self._lock = threading.RLock()
+        self._made: dict[str, list[Part]] = {}
+        started = [checkpoint.facts for checkpoint in checkpoints if checkpoint.facts["encoder"]]
+        options = record.facts["options"] if record else (started or [checkpoints[0].facts])[0]["options"]
+        self.facts = {
+            "options": options | {"max_leaves": max(facts["options"]["max_leaves"] for facts in started)}
+            if started
+            else options,
+            "encoder": self._encoder and self._encoder.state(),
+            "clock": max((facts["clock"] for facts in started), default=None),
+            "kept_from": max((facts["kept_from"] for facts in started if facts["kept_from"] is not None), default=None),
+            "writer": _writer([checkpoint.facts["writer"] for checkpoint in checkpoints]),
+            "status": _status(stores) | {"columns": self._encoder.report() if self._encoder else []},
+            "origins": [origin for checkpoint in checkpoints for origin in origins(checkpoint)],
+        }
+
+    @property
+    def parts(self) -> list[Part]:  # type: ignore[override]
+        return self.of_kind("latest", "baseline", *KINDS)
+
+    def of_kind(self, *kinds: str) -> list[Part]:
+        with self._lock:
+            for kind in kinds:
+                if kind not in self._made:
+                    self._made[kind] = self._make(kind)
+            return [part for kind in kinds for part in self._made[kind]]
+
+    @property
+    def latest(self) -> Summary | None:
+        return self._refresh[0]
+
+    @property
+    def next_id(self) -> int:
+        """The first cluster id that neither the latest clusters nor their history use."""
+        return self._history[1]
+
+    @property
+    def snapshots_taken(self) -> int:
+        """How many snapshots the stores have ever taken between them."""
+        each = (member.checkpoint.of_kind("snapshot") for member in self._members)
+        return sum(max((part.facts["snapshot"] for part in parts), default=0) for parts in each)
+
+    def _make(self, kind: str) -> list[Part]:
+        members = self._members
+        match kind:
+            case "frames":
+                return [part for number, member in enumerate(members) for part in member.frames(number, len(members))]
+            case "rejected":
+                return [part for member in members for part in member.checkpoint.of_kind(kind)]
+            case "anomalies":
+                known = frozenset(self._record.checkpoint.facts["announced"] if self._record else ())
+                tables = [joined(member.checkpoint.of_kind("anomalies", "open"), GROUPS) for member in members]
+                return [Part(kind, join_groups(tables))]
+            case "snapshot" | "changes":
+                return [part for part in self._history[0] if part.kind == kind]
+            case "latest" if self.latest:
+                return [self.latest.part(kind)]
+            case "baseline" if self.latest:
+                return [self._baseline(self.latest)]
+        return []
+
+    @cached_property
+    def _recorded(self) -> Summary | None:
+        parts = self._record.held("latest") if self._record else []
+        return self._record.summary(parts[0]) if self._record and parts else None
+
+    @cached_property
+    def _refresh(self) -> tuple[Summary | None, int, list[Part]]:
+        """The latest clusters, the next unused id, and the changes since the record.
+
+        Ids carry on from the record or, without one, from the first store.
+        """
+        sources = [
+            Source(member, part, member.checkpoint.facts["clock"])
+            for member in self._members
+            for part in member.held("latest")
+        ]
+        if not sources:
+            return None, 0, []
+        if self._record and self._recorded:
+            old, facts = self._recorded, self._record.checkpoint.facts
+            if facts["refreshed_rows"] == self.facts["status"]["rows_read"]:
+                return old, facts["next_id"], []
+            next_id = facts["next_id"]
+        else:
+            old = sources[0].member.summary(sources[0].part)
+            next_id = int(old.ids.max(initial=-1)) + 1
+        clustered = self._clustered(sources, self.facts["clock"], "full", self._recorded)
+        latest, next_id, changes = carry_ids(old, clustered, next_id, self.facts["clock"])
+        return latest, next_id, [] if changes is None else [Part("changes", changes)]
+
+    @cached_property
+    def _history(self) -> tuple[list[Part], int]:
+        latest, next_id, changes = self._refresh
+        if latest is None:
+            return [], next_id
+        if self._record and self._recorded:
+            return self._record.snapshots() + self._record.checkpoint.of_kind("changes") + changes, next_id
+        steps, summary = [], None
+        for moment in moments(self._members):
+            summary = self._clustered(moment.sources, moment.time, "quick", summary)
+            steps.append((moment, summary))
+        return replayed(steps, latest, self.facts["clock"], next_id)
+
+    def _clustered(
+        self, sources: list[Source], time: int, effort: Literal["full", "quick"], before: Summary | None
+    ) -> Summary:
+        """The sources' entries as they weigh at `time`, in clusters numbered from zero."""
+        assert self._encoder is not None
+        options = self.facts["options"]
+        # A half-life in rows runs on each store's own count, so there is no common clock to bring them to.
+        rate = 1 / duration(options["half_life"]) if isinstance(options["half_life"], str) else 0
+        summaries = (aged(member.summary(part), (time - then) * rate) for member, part, then in sources)
+        leaves = replace(reduced(summaries, self._encoder, options["max_leaves"]), method=options["method"])
+        wanted = options["n_clusters"]
+        wanted = wanted if isinstance(wanted, str) else min(wanted, max(1, len(leaves.features)))
+        return leaves.clustered(wanted, (len(before.ids) or None) if before else None, effort)
+
+    def _baseline(self, latest: Summary) -> Part:
+        from birchstream.anomaly import Monitor
+
+        assert self._encoder is not None
+        usual = latest.features[latest.labels != NOISE]
+        monitor = Monitor(self._encoder, sensitivity=self.facts["options"]["sensitivity"], timed=False)
+        monitor.calibrate(usual, latest.scale, max(len(usual), round(usual.weight.sum() / latest.unit)))
+        return Part("baseline", pack(monitor.state()))
+
+
+def merge_stores(dirs: Sequence[str | os.PathLike], out: str | os.PathLike) -> dict[str, Any]:
+    """Write what the stores hold as one new store, and return its status. It can be queried, but not resumed."""
+    from birchstream.history.reader import Store
+
+    merged = Store(*dirs).newest("latest", "baseline", "open", *KINDS)
+    if problem := merged.facts["status"]["problem"]:
+        raise StoreError(f"The stores cannot be combined: {problem}")
+    if (Path(out).expanduser() / manifest.CURRENT).exists():
+        raise StoreError(f"{out} already holds a store; merge into a new folder")
+    latest = merged.of_kind("latest")
+    summary = Summary.of(latest[0]) if latest else None
+    facts = merged.facts | {
+        "origins": origins(merged),
+        "writer": merged.facts["writer"] | {"state": "closed", "lag": None},
+        "status": merged.facts["status"] | {"leaves": len(summary.features) if summary else 0},
+    }
+    with contextlib.closing(Folder(out)) as folder:
+        try:
+            archive = Archive([])
+            parts = merged.of_kind(*KINDS)
+            for part in parts:
+                archive.add(_copied(part))
+                if archive.full or part is parts[-1]:
+                    for _ in archive.tidy(facts["clock"] or 0, summary.scale if summary else None):
+                        if archive.full:
+                            archive.spill(folder.data)
+                    archive.spill(folder.data)
+                    folder.sweep(archive.parts)
+            rest = [_copied(part) for part in merged.of_kind("latest", "baseline", "open")]
+            folder.commit(Checkpoint(facts, archive.parts + rest), replayable=True)
+        except OSError as error:
+            raise StoreError(f"cannot write {out}: {error}") from error
+    return facts["status"]
+
+
+def _copied(part: Part) -> Part:
+    """In memory, and with frames open to compaction again, since other stores have frames of the same times."""
+    return Part(part.kind, part.table(), **{name: value for name, value in part.facts.items() if name != "compact"})
+
+
+def _status(stores: Mapping[str, Checkpoint]) -> dict[str, Any]:
+    each = {name: checkpoint.facts["status"] for name, checkpoint in stores.items()}
+    statuses = list(each.values())
+    newest = max(stores.values(), key=lambda one: (one.facts["clock"] is not None, one.facts["clock"]))
+    return (
+        newest.facts["status"]
+        | {key: sum(status[key] for status in statuses) for key in _ADDED}
+        | {
+            "positions": _positions({name: status["positions"] for name, status in each.items()}),
+            "warming_up": all(status["warming_up"] for status in statuses),
+            "problem": next(
+                (f"{name}: {status['problem']}" for name, status in each.items() if status["problem"]), None
+            ),
+            "shards": sum(status.get("shards", 1) for status in statuses),
+        }
+    )
+
+
+def _writer(writers: list[dict[str, Any]]) -> dict[str, Any]:
+    """The running writer that has been silent longest, or else the last one to close."""
+    writers = sorted(writers, key=lambda writer: datetime.fromisoformat(writer["checkpoint_time"]))
+    lags = [writer["lag"] for writer in writers if writer["lag"] is not None]
+    shown = next((writer for writer in writers if writer["state"] == "running"), writers[-1])
+    return shown | {"lag": sum(lags) if lags else None}
+
+
+def _positions(each: dict[str, Any]) -> dict[Any, Any]:
+    """All in one mapping or, if that would hide some, each store's under its name."""
+    if all(isinstance(positions, dict) for positions in each.values()):
+        together = {key: position for positions in each.values() for key, position in positions.items()}
+        if len(together) == sum(map(len, each.values())):
+            return together
+    return each
