@@ -78,13 +78,16 @@ def _draw_map(axes: Axes, data: dict[str, Any]) -> None:
         if (own := cluster == each["id"]).any():
             place = np.average(x[own], weights=count[own]), np.average(y[own], weights=count[own])
             box = {"boxstyle": "round", "facecolor": "white", "edgecolor": each["colour"], "alpha": 0.85}
-            axes.annotate(each["name"], place, ha="center", va="center", fontsize=8, bbox=box)
-    for axis, label, scale in zip(
-        data["axes"], (axes.set_xlabel, axes.set_ylabel), (axes.set_xscale, axes.set_yscale), strict=True
+            axes.annotate(each["name"], place, (0, 8), textcoords="offset points", ha="center", fontsize=8, bbox=box)
+    for axis, drawn, scale in zip(
+        data["axes"], (axes.xaxis, axes.yaxis), (axes.set_xscale, axes.set_yscale), strict=True
     ):
-        label(_plain(axis["label"]), parse_math=False, usetex=False)
+        drawn.set_label_text(_plain(axis["label"]), parse_math=False, usetex=False)
+        if axis["column"] is None:
+            drawn.set_ticks([])
         if axis["knee"]:
             scale("asinh", linear_width=axis["knee"])
+            drawn.set_major_formatter(lambda value, _: number(value))
     axes.set(xlim=limits[0], ylim=limits[1])
 
 
@@ -98,8 +101,9 @@ def _draw_timeline(axes: Axes, data: dict[str, Any]) -> None:
     else:
         edges = _days(data["edges"])
         axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(tz="UTC"))
-        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz="UTC"))
-        axes.set(xlabel=f"{'event' if data['timed'] else 'arrival'} time (UTC)", ylabel=f"rows per {data['step']}")
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz="UTC", show_offset=False))
+        kind = "event" if data["timed"] else "arrival"
+        axes.set(xlabel=f"{kind} time (UTC), from {data['edges'][0][:10]}", ylabel=f"rows per {data['step']}")
     colours = [each["colour"] for each in data["series"]]
     axes.stackplot(edges, np.column_stack([counts, counts[:, -1]]), colors=colours, step="post", linewidth=0)
     axes.set_xlim(edges[0], edges[-1])
@@ -113,7 +117,7 @@ def _draw_timeline(axes: Axes, data: dict[str, Any]) -> None:
 def _draw_marks(axes: Axes, data: dict[str, Any]) -> None:
     spans = [_days([mark[name] for mark in data["marks"]]) for name in ("first_seen", "last_seen")]
     first, last = np.clip(spans, *axes.get_xlim())
-    lane = {"color": legend.ALARM, "transform": axes.get_xaxis_transform(), "clip_on": False}
+    lane: dict[str, Any] = {"color": legend.ALARM, "transform": axes.get_xaxis_transform(), "clip_on": False}
     axes.hlines(np.full(len(first), 1.02), first, last, linewidth=2, **lane)
     axes.scatter(first, np.full(len(first), 1.02), marker="v", **lane)
     axes.set_title(f"anomaly groups: {data['groups']:,}", loc="left", fontsize=10, color=legend.ALARM, pad=16)

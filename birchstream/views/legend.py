@@ -10,7 +10,10 @@ GREY = "#9aa1ab"
 ALARM = "#d62839"
 """For anomaly groups. No cluster has it."""
 
-_FIRST = ["#3b7dd8", "#f29a2e", "#2fa87a", "#9467d0", "#3cc0d4", "#e377b5", "#a3b83a", "#9c6b4e", "#2c4a8c", "#e8c93a"]
+_FIRST = [
+    *("#3b7dd8", "#f29a2e", "#2fa87a", "#9467d0", "#3cc0d4", "#e377b5", "#a3b83a", "#9c6b4e", "#8e3a78", "#e8c93a"),
+    *("#1c7480", "#f2a08a", "#34549c", "#8fb8f0", "#5a7a2a", "#c4621c", "#c4a8e8", "#86d4a8", "#b09a5a", "#5c48b0"),
+]
 _GOLDEN = 0.6180339887
 
 
@@ -20,7 +23,7 @@ def colour(cluster: int) -> str:
     if cluster < len(_FIRST):
         return _FIRST[cluster]
     hue = 0.06 + 0.86 * (cluster * _GOLDEN % 1)
-    channels = colorsys.hls_to_rgb(hue, (0.40, 0.68, 0.54)[cluster % 3], (0.62, 0.45)[cluster % 2])
+    channels = colorsys.hls_to_rgb(hue, (0.54, 0.68, 0.40)[cluster % 3], (0.42, 0.55)[cluster % 2])
     return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
 
 

@@ -8,12 +8,14 @@ from birchstream.encoding.columns import Column
 from birchstream.errors import OptionError
 from birchstream.history.clusters import Clusters
 from birchstream.history.summary import NOISE
+from birchstream.tree.features import Features
 from birchstream.views import legend
 
 MOST_POINTS = 4000
 
 _BLOCK, _STEPS = 12, 8
 _MARGIN = 0.06
+_BULK = 0.9
 
 
 def plane(clusters: Clusters, x: str | None = None, y: str | None = None) -> dict[str, Any]:
@@ -34,7 +36,7 @@ def plane(clusters: Clusters, x: str | None = None, y: str | None = None) -> dic
     framing = labels != NOISE if (labels != NOISE).any() else np.ones(len(labels), bool)
     # The square root lets a small cluster have a say in the axes, and a single row next to none.
     say = np.sqrt(features.weight) * framing
-    principal = iter(_principal(features.mean * summary.scale, say, columns) if None in (x, y) else ())
+    principal = iter(_principal(_drawn_in(features, summary.scale), say, columns) if None in (x, y) else ())
     axes, values = [], []
     for name in x, y:
         column = None if name is None else numeric[name]
@@ -57,6 +59,20 @@ def _sample(weight: np.ndarray, labels: np.ndarray) -> np.ndarray:
     sizes = np.bincount(labels + 1)[labels + 1]
     kept = np.argsort(np.random.default_rng(0).random(len(weight)) * np.sqrt(sizes))[:MOST_POINTS]
     return kept[np.argsort(-weight[kept], kind="stable")]
+
+
+def _drawn_in(features: Features, scale: np.ndarray) -> np.ndarray:
+    """The scaled means, with those far from the bulk pulled toward it, so that they cannot shrink it to a dot."""
+    points, weight = features.mean * scale, features.weight
+    distance = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    near = distance <= np.median(distance)
+    points = points - np.average(points[near], axis=0, weights=weight[near])
+    distance = np.linalg.norm(points, axis=1)
+    bulk = 1.25 * max(np.quantile(distance, _BULK, weights=weight, method="inverted_cdf"), np.median(distance))
+    if bulk > 0:
+        ratio = np.maximum(distance / bulk, 1.0)
+        points *= ((2 - 1 / ratio) / ratio)[:, None]
+    return points
 
 
 def _principal(points: np.ndarray, weight: np.ndarray, columns: list[Column]) -> list[tuple[np.ndarray, str]]:

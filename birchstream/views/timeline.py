@@ -1,5 +1,6 @@
 """Cluster sizes over time: the rows of each frame, counted under the clusters of one answer."""
 
+import functools
 import math
 from typing import Any
 
@@ -14,6 +15,7 @@ from birchstream.history.parts import Checkpoint, Part
 from birchstream.history.summary import NOISE, Summary
 from birchstream.history.window import overlapping
 from birchstream.times import DAY, HOUR, SECOND, as_datetime, duration, iso, spelled
+from birchstream.tree.features import Features
 from birchstream.views import legend
 
 MOST_BARS = 200
@@ -26,6 +28,7 @@ _STEPS = [
 ]
 _STRAYS = 0.002
 """Up to this share of the rows at either end is left out, if it lies further off than all the rest is long."""
+_TALLY = np.dtype([("start", np.int64), ("end", np.int64), ("id", np.int64), ("weight", np.float64)])
 _FEW_BARS = 4
 _MOST_SNAPSHOTS = 40
 
@@ -38,33 +41,26 @@ def timeline(checkpoint: Checkpoint, clusters: Clusters, start: int | None, end:
     """
     frame = duration(checkpoint.facts["options"]["frame"])
     parts = overlapping(checkpoint.of_kind("frames"), start, end, frame)
-    ids = np.append(clusters.summary.ids, NOISE)
-    tallies = [_tally(Frames.of(part), clusters.summary, ids) for part in parts]
-    spans = np.concatenate([np.empty((0, 2), np.int64), *(spans for spans, _ in tallies)])
-    counts = np.concatenate([np.empty((0, len(ids))), *(counts for _, counts in tallies)])
-    inside = (spans[:, 1] > (-math.inf if start is None else start)) & (
-        spans[:, 0] < (math.inf if end is None else end)
-    )
-    spans, counts = spans[inside], counts[inside]
+    past = _Past(checkpoint.of_kind("snapshot") if checkpoint.facts["options"]["half_life"] else [])
+    tallies = [_tally(Frames.of(part), clusters.summary, past) for part in parts]
+    tally = np.concatenate([np.empty(0, _TALLY), *tallies])
+    tally = tally if start is None else tally[tally["end"] > start]
+    tally = tally if end is None else tally[tally["start"] < end]
 
     timed = any(column["role"] == "time" for column in checkpoint.facts["status"]["columns"])
     answer: dict[str, Any] = {"timed": timed, "step": None, "edges": [], "snapshots": [], "outside": 0.0, "series": []}
-    if not len(spans):
+    if not len(tally):
         return answer
-    usual = _without_strays(spans, counts.sum(axis=1))
-    step = _step(spans[usual], frame)
-    bars = spans[usual, 0] // step
+    usual = _without_strays(tally)
+    tally, outside = tally[usual], float(tally["weight"][~usual].sum())
+    step = _step(tally, frame)
+    bars = tally["start"] // step
     edges = np.arange(bars.min(), bars.max() + 2) * step
     if not timed and len(edges) <= _FEW_BARS and start is None and end is None:
-        return answer | _by_snapshot(checkpoint.of_kind("snapshot"), Summary.of(checkpoint.of_kind("latest")[0]))
-    sums = np.zeros((len(edges) - 1, len(ids)))
-    np.add.at(sums, bars - bars.min(), counts[usual])
-    return answer | {
-        "step": spelled(step),
-        "edges": [iso(as_datetime(edge)) for edge in edges.tolist()],
-        "outside": float(counts[~usual].sum()),
-        "series": _series(ids, sums),
-    }
+        return answer | _by_snapshot(checkpoint.of_kind("snapshot"), checkpoint.of_kind("latest")[0])
+    series = _series(bars - bars.min(), tally["id"], tally["weight"])
+    times = [iso(as_datetime(edge)) for edge in edges.tolist()]
+    return answer | {"step": spelled(step), "edges": times, "outside": outside, "series": series}
 
 
 def marks(groups: pa.Table) -> dict[str, Any]:
@@ -74,43 +70,67 @@ def marks(groups: pa.Table) -> dict[str, Any]:
     return {"groups": len(groups), "marks": [{name: group[name] for name in kept} for group in as_json(largest)]}
 
 
-def _tally(frames: Frames, summary: Summary, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The start and end of each run of features of one frame, and its weight in each of `ids`."""
-    features, order = frames.features, np.argsort(ids)
+class _Past:
+    """Under decay the clusters forget old rows. The snapshots around their time still know them, by the same ids."""
+
+    def __init__(self, snapshots: list[Part]) -> None:
+        self._parts = snapshots[:: -math.ceil(len(snapshots) / _MOST_SNAPSHOTS or 1)][::-1]
+        self._summary = functools.lru_cache(4)(Summary.of)
+
+    def recall(self, frames: Frames, found: np.ndarray) -> None:
+        """Replace the noise in `found`, where a snapshot can."""
+        if not self._parts:
+            return
+        following = np.searchsorted([part.facts["time"] for part in self._parts], frames.end)
+        for place in np.unique(following[found == NOISE]).tolist():
+            for part in self._parts[max(place - 1, 0) : place + 1][::-1] if place < len(self._parts) else ():
+                lost = (found == NOISE) & (following == place)
+                if lost.any():
+                    found[lost] = _clusters_of(frames.features[lost], self._summary(part))
+
+
+def _clusters_of(features: Features, summary: Summary) -> np.ndarray:
     nulls = features.has_nulls
-    found = summary.predict(np.where(features.present > 0, features.mean, np.nan) if nulls else features.mean, nulls)
-    first = np.r_[True, (np.diff(frames.start) != 0) | (np.diff(frames.end) != 0)]
-    cells = (np.cumsum(first) - 1) * len(ids) + order[np.searchsorted(ids[order], found)]
-    counts = np.bincount(cells, features.weight, first.sum() * len(ids)).reshape(-1, len(ids))
-    return np.column_stack([frames.start[first], frames.end[first]]), counts
+    return summary.predict(np.where(features.present > 0, features.mean, np.nan) if nulls else features.mean, nulls)
 
 
-def _without_strays(spans: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    low, high = np.quantile(spans[:, 0], [_STRAYS, 1 - _STRAYS], weights=weight, method="inverted_cdf")
+def _tally(frames: Frames, summary: Summary, past: _Past) -> np.ndarray:
+    """The weight of each cluster in each run of features of one frame."""
+    found = _clusters_of(frames.features, summary)
+    past.recall(frames, found)
+    ids, places = np.unique(found, return_inverse=True)
+    runs = np.cumsum(np.r_[False, (np.diff(frames.start) != 0) | (np.diff(frames.end) != 0)])
+    _, first, cells = np.unique(runs * len(ids) + places, return_index=True, return_inverse=True)
+    columns = frames.start[first], frames.end[first], found[first], np.bincount(cells, frames.features.weight)
+    return np.rec.fromarrays(columns, dtype=_TALLY)
+
+
+def _without_strays(tally: np.ndarray) -> np.ndarray:
+    low, high = np.quantile(tally["start"], [_STRAYS, 1 - _STRAYS], weights=tally["weight"], method="inverted_cdf")
     reach = max(high - low, DAY)
-    return (spans[:, 0] >= low - reach) & (spans[:, 0] <= high + reach)
+    return (tally["start"] >= low - reach) & (tally["start"] <= high + reach)
 
 
-def _step(spans: np.ndarray, frame: int) -> int:
+def _step(tally: np.ndarray, frame: int) -> int:
     """The shortest round step that is made of whole frames and gives few enough bars."""
-    unit = math.lcm(frame, *np.unique(spans[:, 1] - spans[:, 0]).tolist())
-    least = math.ceil(int(spans[:, 1].max() - spans[:, 0].min()) / (MOST_BARS - 1) / unit) * unit
+    unit = math.lcm(frame, *np.unique(tally["end"] - tally["start"]).tolist())
+    least = math.ceil(int(tally["end"].max() - tally["start"].min()) / (MOST_BARS - 1) / unit) * unit
     return next((step for step in _STEPS if least <= step <= 3 * least and step % unit == 0), least)
 
 
-def _by_snapshot(parts: list[Part], latest: Summary) -> dict[str, Any]:
-    parts = parts[-_MOST_SNAPSHOTS:]
-    summaries = [*map(Summary.of, parts), latest]
-    ids = np.unique(np.concatenate([[NOISE], *(summary.ids for summary in summaries)]))
-    sums = np.zeros((len(summaries), len(ids)))
-    for row, summary in zip(sums, summaries, strict=True):
-        np.add.at(row, np.searchsorted(ids, np.append(summary.ids, NOISE)[summary.labels]), summary.features.weight)
-    numbers = [*(part.facts["snapshot"] for part in parts), None]
-    bars = [{"snapshot": number, "rows": rows} for number, rows in zip(numbers, sums.sum(axis=1).tolist(), strict=True)]
-    return {"snapshots": bars, "series": _series(ids, sums)}
+def _by_snapshot(snapshots: list[Part], latest: Part) -> dict[str, Any]:
+    bars, cells = [], []
+    for bar, part in enumerate([*snapshots[-_MOST_SNAPSHOTS:], latest]):
+        summary = Summary.of(part)
+        ids, weight = np.append(summary.ids, NOISE)[summary.labels], summary.features.weight
+        bars.append({"snapshot": part.facts.get("snapshot"), "rows": float(weight.sum())})
+        cells.append((np.full(len(ids), bar), ids, weight))
+    return {"snapshots": bars, "series": _series(*map(np.concatenate, zip(*cells, strict=True)))}
 
 
-def _series(ids: np.ndarray, sums: np.ndarray) -> list[dict[str, Any]]:
+def _series(bars: np.ndarray, ids: np.ndarray, weight: np.ndarray) -> list[dict[str, Any]]:
     """In order of id, so that layers keep their places, with noise on top."""
-    order = np.lexsort((ids, ids == NOISE))
-    return [legend.key(int(ids[at])) | {"counts": sums[:, at].tolist()} for at in order if sums[:, at].any()]
+    ids, places = np.unique(ids, return_inverse=True)
+    sums = np.zeros((len(ids), bars.max() + 1))
+    np.add.at(sums, (places, bars), weight)
+    return [legend.key(int(ids[at])) | {"counts": sums[at].tolist()} for at in np.lexsort((ids, ids == NOISE))]

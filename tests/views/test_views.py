@@ -50,13 +50,21 @@ def test_profiles_tell_the_raw_rows_means(engine, ids):
 
 def test_the_map_is_the_principal_plane():
     random = np.random.default_rng(2)
-    rows = random.normal(size=(600, 30)) * np.r_[9, 5, np.ones(28)] @ np.linalg.qr(random.normal(size=(30, 30))).Q
+    rows = random.choice([-1, 1], (600, 30)) * np.r_[9, 5, np.ones(28)] @ np.linalg.qr(random.normal(size=(30, 30))).Q
     clusters = engine_of(rows, scale="none", n_clusters=2).clusters()
     assert len(clusters.summary.features) == 600 and not clusters.noise
     data, expected = plane(clusters), PCA(2, svd_solver="full").fit(rows)
     for name, truth in zip("xy", expected.transform(rows).T, strict=True):
         assert np.sort(np.abs(data[name])) == pytest.approx(np.sort(np.abs(truth)), abs=1e-4)
     assert f"{expected.explained_variance_ratio_[0]:.0%}" in data["axes"][0]["label"]
+
+
+def test_a_far_cluster_does_not_shrink_the_rest_of_the_map():
+    rows = np.random.default_rng(4).normal(size=(1000, 3)) + 1e6 * (np.arange(1000) % 20 == 0)[:, None]
+    clusters = engine_of(rows, scale="none", n_clusters=2).clusters()
+    data = plane(clusters)
+    bulk = np.array(data["x"])[np.array(data["cluster"]) == clusters.table["id"][0].as_py()]
+    assert np.ptp(bulk) > 0.4 * np.ptp(data["axes"][0]["limits"])
 
 
 def test_a_map_along_columns_is_in_their_units(engine):
@@ -92,6 +100,15 @@ def test_the_timeline_counts_each_groups_rows_in_each_bar(engine, ids):
     for group in range(3):
         assert counts[ids[group]] == pytest.approx(np.bincount(bars, group == GROUP), abs=2)
     assert sum(map(sum, counts.values())) == shops.ROWS
+
+
+def test_rows_that_decay_has_forgotten_keep_their_cluster():
+    moved = np.random.default_rng(3).normal(size=(shops.ROWS, 2)) + 50 * (np.arange(shops.ROWS) >= 4000)[:, None]
+    table = pa.table({"ts": TABLE["ts"], "x": moved[:, 0], "y": moved[:, 1]})
+    engine = engine_of(table, half_life="10m", refresh_every="1h")
+    sizes = {series["id"]: sum(series["counts"]) for series in engine.timeline()["series"]}
+    (now,) = engine.clusters().table["id"].to_pylist()
+    assert sizes[now] == pytest.approx(8000, rel=0.02) and sizes.get(-1, 0) < 200
 
 
 def test_a_timeline_of_a_window(engine):

@@ -42,8 +42,8 @@ class Server:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket = listener
         self.url = f"http://{f'[{host}]' if six else host}:{listener.getsockname()[1]}"
-        quiet = {"log_config": None, "access_log": False, "server_header": False, "proxy_headers": False}
-        self._server = uvicorn.Server(uvicorn.Config(app, ws="none", timeout_graceful_shutdown=3, **quiet))
+        config = uvicorn.Config(app, ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=3)
+        self._server = uvicorn.Server(config)
 
     def run(self) -> None:
         with self._socket:

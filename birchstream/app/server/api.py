@@ -1,5 +1,6 @@
 """The routes. Each is a plain function of the newest checkpoint; `gate.py` caches and limits them."""
 
+import asyncio
 import contextlib
 import importlib.metadata
 from collections.abc import AsyncIterator
@@ -38,11 +39,13 @@ def application(store: Store, *, token: str | None = None, local: bool = True) -
     """The ASGI application. Unless it is `local`, it takes any Host header."""
     memo = Memo(store)
 
+    def load_kernels() -> None:
+        with contextlib.suppress(BirchstreamError, OSError):
+            answers.clusters(memo.clusters())
+
     @contextlib.asynccontextmanager
     async def warmed(_: FastAPI) -> AsyncIterator[None]:
-        """Load the kernels before the first client has to wait for them."""
-        with contextlib.suppress(BirchstreamError):
-            await run_in_threadpool(lambda: answers.clusters(memo.clusters()))
+        asyncio.get_running_loop().run_in_executor(None, load_kernels)
         yield
 
     version = importlib.metadata.version("birchstream")
@@ -70,6 +73,7 @@ def application(store: Store, *, token: str | None = None, local: bool = True) -
     app.mount("/static", StaticFiles(directory=_STATIC))
     app.add_exception_handler(RequestValidationError, _bad_parameters)
     app.add_exception_handler(BirchstreamError, _known_failure)
+    app.add_exception_handler(OSError, _known_failure)
     app.add_middleware(Gate, version=store.version)
     app.add_middleware(Guard, token=token, local=local)
     return app

@@ -15,7 +15,7 @@ class Memo:
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
         self._version = None
-        self._slot = functools.lru_cache(_KEPT)(lambda *key: (threading.Lock(), []))
+        self._slot: Any = functools.lru_cache(_KEPT)(lambda *key: (threading.Lock(), []))
 
     def facts(self) -> dict[str, Any]:
         return self._once(lambda: self._store.newest().facts, "facts")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic_core import from_json
 
 from birchstream.errors import OptionError
@@ -13,8 +13,6 @@ from birchstream.views.dendrogram import MOST_LEAVES
 MAX_CLUSTERS = 1000
 MAX_CELLS = 1 << 22
 """Rows times distinct fields in one body."""
-
-_ROWS = TypeAdapter(Annotated[list[dict[str, Any]], Field(fail_fast=True)])
 
 
 def _time(text: str) -> str:
@@ -88,14 +86,13 @@ class Tree(Question):
 def rows_of(body: bytes) -> list[dict[str, Any]]:
     """The rows of a list of objects, of `{"rows": [...]}`, or of one object."""
     try:
-        given = from_json(body)
-        if isinstance(given, dict):
-            given = given["rows"] if list(given) == ["rows"] and isinstance(given["rows"], list) else [given]
-        rows = _ROWS.validate_python(given)
-    except ValidationError:
-        raise OptionError("body: must be a JSON list with an object for each row") from None
+        rows = from_json(body)
     except ValueError as error:
         raise OptionError(f"body: not valid JSON: {error}") from None
+    if isinstance(rows, dict):
+        rows = rows["rows"] if list(rows) == ["rows"] and isinstance(rows["rows"], list) else [rows]
+    if not isinstance(rows, list) or not set(map(type, rows)) <= {dict}:
+        raise OptionError("body: must be a JSON list with an object for each row")
     if len(rows) * max(len(set().union(*rows)), 4) > MAX_CELLS:
         raise OptionError(f"body: rows times distinct fields must be at most {MAX_CELLS:,}; send fewer rows at a time")
     return rows

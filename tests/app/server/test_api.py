@@ -176,6 +176,16 @@ def test_states_and_metrics_follow_the_writer(tmp_path, monkeypatch):
         assert client.get("/api/state").json()["state"] == "closed"
 
 
+def test_several_stores_are_served_as_one(tmp_path):
+    first = shops.written(tmp_path / "first", shops.events(3000)[0], time="ts")
+    second = shops.written(tmp_path / "second", shops.events(2000, seed=1)[0], schema_from=str(first))
+    with TestClient(application(birchstream.open(first, second)), base_url="http://localhost") as client:
+        assert [client.get(f"/api/{route}").status_code for route in ROUTES] == [200] * len(ROUTES)
+        assert sum(sum(series["counts"]) for series in client.get("/api/timeline").json()["series"]) == 5000
+        assert metrics(client)["rows_read_total"] == 5000
+        assert client.post("/api/predict", json=[{"price": 20}]).json()[0]["cluster"] >= 0
+
+
 def test_a_store_that_goes_away_and_comes_back(shop, tmp_path):
     with client_of(shutil.copytree(shop, tmp_path / "store")) as client:
         before = client.get("/api/clusters").json()

@@ -13,7 +13,7 @@ from birchstream import Engine
 from birchstream.app.server import watch
 from tests import shops
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,11 @@ def test_every_panel_is_drawn_and_users_text_stays_text(page, url, shop):
     expect(page.locator("#clusters")).to_contain_text(shops.MARKUP)
     page.locator("#clusters summary").first.click()
     expect(page.locator("#clusters table")).to_contain_text(shops.ODD_COLUMN)
-    page.locator("#timeline .mark").last.click(force=True)
+    page.get_by_label("alone in the timeline").click()
+    expect(page.locator("#timeline [data-cluster]")).to_have_count(1)
+    page.get_by_label("alone in the timeline").click()
+    expect(page.locator("#timeline [data-cluster]")).not_to_have_count(1)
+    page.locator("#timeline .mark").last.click()
     expect(page.locator("#anomalies table")).to_contain_text("<script>alert(1)</script>")
     page.select_option("[name=x]", shops.ODD_COLUMN)
     expect(page.locator("#map svg text", has_text=shops.ODD_COLUMN).first).to_have_text(shops.ODD_COLUMN)

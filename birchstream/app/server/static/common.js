@@ -55,18 +55,19 @@ export function highlight(id) {
   });
 }
 
-const opened = new Set();
+const opened = new Map();
 
-/** A row for each item that `fill` expands when it is opened. Open rows stay open when the list is drawn again. */
+/** A row for each item that `fill` expands when it is opened. A lone row starts open; each stays as it was left. */
 export function expandable(body, items, kind, fill) {
   const rows = body.selectAll("details").data(items).join("details").attr("id", (item) => `${kind}-${item.id}`);
   const summaries = rows.append("summary");
   function expand(item) {
-    opened[this.open ? "add" : "delete"](this.id);
     if (this.open && this.children.length === 1) fill(d3.select(this).append("div").attr("class", "more"), item);
   }
-  rows.property("open", (item) => opened.has(`${kind}-${item.id}`)).each(expand);
+  rows.property("open", (item) => opened.get(`${kind}-${item.id}`) ?? items.length === 1).each(expand);
   rows.on("toggle", function (_, item) {
+    if (items.length > 1 || !this.open) opened.set(this.id, this.open);
+    else opened.delete(this.id);
     expand.call(this, item);
   });
   return summaries;

@@ -5,12 +5,20 @@ import { begin, count, expandable, highlight, note, percent, phrases, plural, sh
 export const MOST_GROUPS = 200;
 const MOST_COLUMNS = 300;
 
-export function drawClusters(panel, data) {
+export function drawClusters(panel, data, page) {
   if (!data.clusters.length) return note(panel, data.rows ? "Every row here is noise." : "No rows in this window.");
   const span = data.start && data.end ? `, ${when(data.start)} to ${when(data.end)}` : "";
   const body = begin(panel, `${count(data.clusters.length)} in ${plural(data.rows, "row")} (${percent(data.noise / data.rows)} noise)${span}`);
   const clusters = d3.sort(data.clusters, (cluster) => -cluster.count);
-  const rows = expandable(body, clusters, "cluster", (more, { center, spread }) => {
+  const rows = expandable(body, clusters, "cluster", (more, { id, center, spread }) => {
+    const alone = more.append("label");
+    alone.append("input").attr("type", "radio").attr("name", "only").attr("value", id)
+      .property("checked", page.asked.get("only") === String(id))
+      .on("click", function () {
+        this.checked = page.asked.get("only") !== this.value;
+        page.ask({ only: this.checked ? id : null });
+      });
+    alone.append("span").text("alone in the timeline");
     const columns = Object.keys(center).slice(0, MOST_COLUMNS);
     table(more, ["column", "centre", "spread"], columns.map((name) => [name, ...described(center[name], spread[name])]));
   });
@@ -23,7 +31,7 @@ export function drawClusters(panel, data) {
   sizes.append("span").attr("class", "faint").text((cluster) => percent(cluster.count / data.rows));
   sizes.append("div").attr("class", "share").style("background", (cluster) => cluster.colour)
     .style("width", (cluster) => `${(100 * cluster.count) / clusters[0].count}%`);
-  phrases(rows, ({ traits }) => (traits.length ? traits.map(traitParts) : [["", "", "Nothing sets it apart. Click for its centre."]]));
+  phrases(rows, ({ traits }) => (traits.length ? traits.map(traitParts) : [["", "", "Nothing sets it apart."]]));
 }
 
 function traitParts({ column, category, value, other }) {
@@ -44,7 +52,7 @@ export function drawAnomalies(panel, groups) {
   const newest = d3.sort(groups, (group) => -new Date(group.last_seen));
   const rows = expandable(begin(panel, `${caption}. Click one for examples.`), newest, "group", drawExamples);
   const ids = rows.append("div").attr("class", "id").text((group) => `#${group.id}`);
-  ids.append("div").attr("class", (group) => (group.state === "open" ? "open" : "faint")).text((group) => group.state);
+  ids.append("div").attr("class", (group) => (group.state === "open" ? "open" : "faint")).text((group) => (group.state === "normal" ? "now usual" : group.state));
   const sizes = rows.append("div").text((group) => plural(group.count, "row"));
   sizes.append("div").attr("class", "faint").text((group) => when(group.first_seen));
   sizes.append("div").attr("class", "faint").text(({ first_seen, last_seen }) => {

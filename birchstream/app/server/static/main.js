@@ -24,6 +24,7 @@ const page = {
     history.pushState(null, "", location.pathname + `?${page.asked}`.replaceAll("%3A", ":").replace(/\?$/, ""));
     showQuestion();
     refresh(false);
+    if ("only" in changes) draw("timeline");
   },
   offer(name, options) {
     d3.select(form.elements[name]).selectAll("option").data(options, (option) => option[0]).join("option")
@@ -51,7 +52,11 @@ const panels = {
   map: { route: "map", query: () => picked(...QUESTION, "x", "y"), draw: drawMap },
   timeline: {
     route: "timeline",
-    query: () => ({ start: page.asked.get("from"), end: page.asked.get("to"), ...picked("n_clusters", "method") }),
+    query() {
+      // A cluster that only one query has means nothing in another, so beside a window the timeline keeps live ids.
+      const latest = !["start", "end", "snapshot"].some((name) => page.asked.has(name));
+      return { start: page.asked.get("from"), end: page.asked.get("to"), ...(latest && picked("n_clusters", "method")) };
+    },
     draw: drawTimeline,
   },
   anomalies: { route: "anomalies", query: () => ({ ...picked("start", "end"), limit: MOST_GROUPS }), draw: drawAnomalies },
@@ -193,7 +198,8 @@ d3.select("#login").on("submit", function (event) {
   Object.assign(field, { value: "", placeholder: "try again" });
   poll();
 });
-d3.select("main").on("change", ({ target: { name, value } }) => {
+d3.select("main").on("change", ({ target: { form, name, value } }) => {
+  if (!form) return;
   const rivals = { snapshot: { start: null, end: null }, start: { snapshot: null }, end: { snapshot: null } };
   page.ask({ ...rivals[name], [name]: value });
 });
@@ -206,7 +212,7 @@ addEventListener("popstate", () => {
   takeToken();
   page.asked = new URLSearchParams(location.search);
   showQuestion();
-  if (drawn) refresh(false);
+  if (drawn) refresh(false).then(() => draw("timeline"));
 });
 addEventListener("resize", () => Object.keys(panels).forEach(draw));
 

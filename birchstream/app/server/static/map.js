@@ -2,7 +2,7 @@
 
 import { axis, begin, canvas, count, note, plural, shown, tipped } from "./common.js";
 
-const LEFT = 70, RIGHT = 16, TOP = 8, BOTTOM = 42;
+const RIGHT = 16, TOP = 8;
 const MOST_NAMES = 120;
 
 export function drawMap(panel, data, page) {
@@ -11,19 +11,20 @@ export function drawMap(panel, data, page) {
   }
   if (!data.x.length) return note(panel, "Nothing to draw.");
   const drawn = data.x.length < data.entries ? `${count(data.x.length)} of ` : "";
-  const body = begin(panel, `${drawn}${count(data.entries)} leaf entries`);
+  const body = begin(panel, `${drawn}${count(data.entries)} leaf entries${data.axes.every((each) => each.column) ? "" : ", far ones pulled in"}`);
   const { svg, width, height } = canvas(body, "Map of the leaf entries");
-  const [x, y] = [[LEFT, width - RIGHT], [height - BOTTOM, TOP]].map((range, at) => scale(data.axes[at]).range(range));
-  axis(svg, 0, height - BOTTOM, ticked(d3.axisBottom(x), data.axes[0], 80).tickSize(TOP + BOTTOM - height));
-  axis(svg, LEFT, 0, ticked(d3.axisLeft(y), data.axes[1], 40).tickSize(LEFT + RIGHT - width));
-  const places = [`translate(${(LEFT + width) / 2},${height - 10})`, `translate(16,${(height - BOTTOM) / 2}) rotate(-90)`];
+  const left = data.axes[1].column ? 74 : 26, bottom = data.axes[0].column ? 42 : 28;
+  const [x, y] = [[left, width - RIGHT], [height - bottom, TOP]].map((range, at) => scale(data.axes[at]).range(range));
+  axis(svg, 0, height - bottom, ticked(d3.axisBottom(x), data.axes[0], 80).tickSize(TOP + bottom - height));
+  axis(svg, left, 0, ticked(d3.axisLeft(y), data.axes[1], 40).tickSize(left + RIGHT - width));
+  const places = [`translate(${(left + width) / 2},${height - 10})`, `translate(16,${(height - bottom) / 2}) rotate(-90)`];
   svg.append("g").selectAll("text").data(data.axes).join("text").attr("text-anchor", "middle")
-    .attr("transform", (_, at) => places[at]).text((each, at) => cut(each.label, [width - LEFT, height - BOTTOM][at] / 6))
+    .attr("transform", (_, at) => places[at]).text((each, at) => cut(each.label, [width - left, height - bottom][at] / 6))
     .call(tipped, (each) => each.label);
 
   const keys = d3.index(data.clusters, (cluster) => cluster.id);
   const groups = d3.group(d3.range(data.x.length), (entry) => data.cluster[entry]);
-  const largest = Math.max(5, Math.min(14, 250 / Math.sqrt(data.x.length)));
+  const largest = Math.max(5 + 20 * d3.max(data.count) / d3.sum(data.count), Math.min(14, 250 / Math.sqrt(data.x.length)));
   const radius = d3.scalePow([0, d3.max(data.count)], [1.2, largest]).exponent(0.4);
   svg.append("g").selectAll("g").data(groups).join("g")
     .attr("data-cluster", ([id]) => id).attr("fill", ([id]) => keys.get(id).colour).attr("fill-opacity", 0.65)
@@ -41,11 +42,11 @@ export function drawMap(panel, data, page) {
   for (const [id, entries] of [...groups].filter(([id]) => id >= 0).slice(0, MOST_NAMES)) {
     const total = d3.sum(entries, (entry) => data.count[entry]);
     const middle = (to, values) => d3.sum(entries, (entry) => to(values[entry]) * data.count[entry]) / total;
-    const name = { id, x: middle(x, data.x), y: middle(y, data.y) };
+    const name = { id, x: middle(x, data.x), y: middle(y, data.y) - radius(data.count[entries[0]]) - 7 };
     if (names.every((other) => Math.abs(other.x - name.x) > 18 || Math.abs(other.y - name.y) > 12)) names.push(name);
   }
   svg.append("g").selectAll("text").data(names).join("text").attr("class", "name").attr("text-anchor", "middle")
-    .attr("data-cluster", (name) => name.id).attr("x", (name) => name.x).attr("y", (name) => name.y + 4)
+    .attr("data-cluster", (name) => name.id).attr("x", (name) => name.x).attr("y", (name) => Math.max(name.y + 4, 10))
     .text((name) => keys.get(name.id).name);
 }
 
