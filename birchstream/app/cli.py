@@ -1,6 +1,8 @@
 """The `birchstream` command: its list of commands, and how each way of ending becomes an exit status."""
 
+import atexit
 import functools
+import gc
 import os
 import signal
 import sys
@@ -73,7 +75,7 @@ def _explained(error: Exception) -> str:
     return f"unexpected {type(error).__name__}: {error}. For a bug report, repeat with BIRCHSTREAM_TRACEBACK=1"
 
 
-_COMMANDS: dict[str, list[Callable[..., None]]] = {
+_COMMANDS: dict[str, list[Any]] = {
     "Consume a stream": [demo.demo, run.run],
     "Ask a store": [read.query, read.anomalies, read.diff, read.changes, read.snapshots, read.rejected, read.status],
     "Use a store": [label.label, share.plot, share.serve, share.merge],
@@ -83,8 +85,17 @@ for _panel, _commands in _COMMANDS.items():
         app.command(rich_help_panel=_panel)(_guarded(_command))
 
 
-def main() -> None:
+def _start_quickly() -> None:
+    """Most of a short command's time goes to loading libraries, and to unloading them."""
+    # No command uses pandas, but Arrow imports it wherever it is installed.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
+def main(arguments: list[str] | None = None) -> None:
     terminal.prepare()
+    _start_quickly()
     # So that drafts and temporary folders are removed after SIGTERM too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    app(prog_name="birchstream")
+    app(arguments, prog_name="birchstream")

@@ -22,7 +22,7 @@ from birchstream_connectors.options import SourceOptions
 
 
 class RunOptions(BaseModel):
-    """Where a run's results go."""
+    """Where a run happens, and where its results go."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -32,10 +32,11 @@ class RunOptions(BaseModel):
         None, description="Add each row with its cluster, score and group to a file, a folder/, - or a kafka:// topic."
     )
     dask: str | None = Field(None, description="Share the work on Dask: a scheduler's address, or local.")
+    shards: int | None = Field(None, ge=1, description="The shards of a new store on Dask. By default one a worker.")
 
 
 PANELS: dict[type[BaseModel], str] = {
-    RunOptions: "Output",
+    RunOptions: "Run",
     ColumnOptions: "Columns",
     EngineOptions: "Clusters and history",
     KafkaOptions: "Kafka",
@@ -84,7 +85,7 @@ def given(flags: dict[str, Any], config: Path | None, *models: type[BaseModel]) 
 
 def split(texts: Iterable[str]) -> list[str]:
     """The items of comma-separated lists. One that holds a comma goes in double quotes."""
-    return [item for row in csv.reader(texts, skipinitialspace=True) for item in row if item]
+    return [item for row in csv.reader("\n".join(texts).splitlines(), skipinitialspace=True) for item in row if item]
 
 
 def naming_flags(message: str) -> str:
@@ -119,7 +120,7 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
         kind, metavar = list[str], "A=X,B=Y" if dict in kinds else "A,B"
     for choice in (field.annotation, *get_args(field.annotation)):
         if kind is str and get_origin(choice) is Literal and not all(each in text for each in get_args(choice)):
-            text += f" One of: {', '.join(get_args(choice))}."
+            text += f" One of: {' | '.join(get_args(choice))}."
     if field.default:
         text += f" Default: {field.default}."
     panel = next(title for model, title in PANELS.items() if name in model.model_fields)

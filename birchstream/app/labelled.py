@@ -144,7 +144,7 @@ def _read_back(path: Path) -> Iterator[pa.RecordBatch]:
     with pyarrow.csv.open_csv(
         path,
         pyarrow.csv.ReadOptions(block_size=2 * MAX_RECORD_BYTES),
-        pyarrow.csv.ParseOptions(delimiter, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     ) as reader:
         yield from reader

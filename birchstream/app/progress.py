@@ -33,7 +33,7 @@ class Meter:
         self.rows += rows
         self._share, self._lag = self._share if share is None else share, self._lag if lag is None else lag
         now = time.monotonic()
-        if now - self._recent[-1][0] < _STEP_SECONDS:
+        if now - self._recent[-1][0] < _STEP_SECONDS and share != 1:
             return
         self._recent.append((now, self.rows))
         while len(self._recent) > 2 and now - self._recent[1][0] > _RATE_SECONDS:
@@ -60,6 +60,6 @@ class Meter:
 
     def _line(self) -> str:
         (then, before), (now, rows) = self._recent[0], self._recent[-1]
-        parts = [f"{rows:,} rows", f"{(rows - before) / (now - then):,.0f} rows/s"]
+        parts = [f"{rows:,} rows", f"{(rows - before) / max(now - then, 1e-3):,.0f} rows/s"]
         parts += [] if self._share is None else [f"{self._share:.0%}"]
         return ", ".join(parts + ([] if self._lag is None else [f"lag {self._lag:,}"]))

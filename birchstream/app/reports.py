@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from birchstream.app.terminal import counted, moment, number, printable, say, share, show_table
+from birchstream.app.terminal import counted, moment, printable, say, share, show_table
+from birchstream.digits import number
 from birchstream.errors import OptionError
 from birchstream.times import iso
 
@@ -28,17 +29,17 @@ def clusters(console: Console, found: "Clusters", columns: list[str] | None = No
     from birchstream.history.identity import FIRST_TEMPORARY_ID
 
     answer = answers.clusters(found)
-    say(console, _coverage(found), "bold")
     if not (rows := answer["clusters"]):
-        return
+        return say(console, _coverage(found), "bold")
     names = list(rows[0]["center"])
     if unknown := [name for name in columns or [] if name not in names]:
         raise OptionError(f"--columns: the clusters have no column {unknown[0]!r}; `birchstream status` lists them")
+    say(console, _coverage(found), "bold")
     if not columns and len(rows) == 1:
         headers = [" centre"]
         details = [[[f"{printable(name, _NAME)} {_centre(rows[0], name)}" for name in names[:20]]]]
         details[0][0] += [f"and {len(names) - 20:,} more columns"] * (len(names) > 20)
-    elif columns or (len(names) <= _FEW_COLUMNS and not any(c.role == "vector" for c in found.encoder.columns)):  # type: ignore[union-attr]
+    elif columns or (len(names) <= _FEW_COLUMNS and not any(map(_is_vector, rows[0]["center"].values()))):
         headers = [f" {name}" for name in columns or names]
         details = [[[_centre(row, name)] for name in columns or names] for row in rows]
     else:
@@ -115,11 +116,18 @@ def rejected(console: Console, rows: Rows) -> None:
         say(console, "    " + ("(not kept)" if row["raw"] is None else printable(row["raw"], 300)), "dim")
 
 
-def status(console: Console, found: dict[str, Any]) -> None:
+def status(console: Console, found: dict[str, Any], writer: dict[str, Any]) -> None:
     say(console, accounts(found), "bold")
-    state = "Warming up" if found.get("warming_up") else f"Leaf entries: {found['leaves']:,}"
-    times = {"stream's clock": found.get("clock"), "last checkpoint": found.get("checkpoint_time")}
-    say(console, "; ".join([state, *(f"{name}: {moment(time)}" for name, time in times.items() if time)]))
+    facts = {
+        "Leaf entries": f"{found['leaves']:,}" + " (still warming up)" * found["warming_up"],
+        "Open anomaly groups": found["open_groups"],
+        "Stream's clock": moment(found["clock"]),
+        "Last checkpoint": moment(writer["checkpoint_time"]) + " (writer not closed)" * (writer["state"] != "closed"),
+        "Lag": writer["lag"] and f"{writer['lag']:,} records",
+    }
+    for name, value in facts.items():
+        if value is not None:
+            say(console, f"{name:<21}{value}")
     if found.get("problem"):
         say(console, f"Problem: {found['problem']}", "red")
     if found["columns"]:
@@ -171,11 +179,16 @@ def _index(value: float | None) -> str:
     return "-" if value is None else f"{value:.2f}"
 
 
+def _is_vector(centre: Any) -> bool:
+    """Rather than a number, or a category's shares."""
+    return isinstance(centre, list) and not all(isinstance(each, dict) for each in centre)
+
+
 def _centre(cluster: dict[str, Any], name: str) -> str:
     centre, spread = cluster["center"][name], cluster["spread"][name]
     if not isinstance(centre, list):
         return "-" if centre is None else f"{number(centre, centre + (spread or 0))} ± {number(spread)}"
-    if centre and isinstance(centre[0], dict):
+    if not _is_vector(centre):
         return ", ".join(f"{printable(top['value'], _NAME)} {share(top['share'])}" for top in centre[:2])
     return "[" + ", ".join([*map(number, centre[:3]), *["..."] * (len(centre) > 3)]) + "]"
 

@@ -1,7 +1,7 @@
 """Writing to the terminal. Whatever may come from users' data is shown as text, never as markup or control codes."""
 
 import logging
-import math
+import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -11,6 +11,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from birchstream.digits import number
+
+_PIPE_WIDTH = 120
 
 
 class _Console(Console):
@@ -37,31 +41,24 @@ def say(console: Console, text: str = "", style: str = "") -> None:
     console.print(Text(printable(text), style), soft_wrap=True)
 
 
-def show_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str | list[str]]]) -> None:
-    """A header that starts with > is for numbers, and one with = never wraps. A cell that is a list has lines."""
+def show_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[Sequence[str]]]) -> None:
+    """A header starts with > for numbers, = for text kept whole, or a space. A cell that is a list has lines."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header in headers:
-        justify = "right" if header[0] == ">" else "left"
-        table.add_column(printable(header[1:], 40), justify=justify, no_wrap=header[0] in ">=", overflow="fold")  # type: ignore[arg-type]
+        kind, title = header[0], printable(header[1:], 40)
+        table.add_column(title, justify="right" if kind == ">" else "left", no_wrap=kind in ">=", overflow="fold")
     for row in rows:
-        table.add_row(*(Text("\n".join(map(printable, cell if isinstance(cell, list) else [cell]))) for cell in row))
-    console.print(table)
+        table.add_row(*(Text("\n".join(map(printable, [cell] if isinstance(cell, str) else cell))) for cell in row))
+    lines = [Text.assemble(*((part.text, part.style or "") for part in line)) for line in console.render_lines(table)]
+    for line in lines:
+        line.rstrip()
+    console.print(Text("\n").join(lines), soft_wrap=True)
 
 
 def show_json(answer: Any) -> None:
     from birchstream.app.answers import dumps
 
     print(dumps(answer, 2 if sys.stdout.isatty() else None), flush=True)
-
-
-def number(value: float | None, beside: float | None = None) -> str:
-    """Three digits, or as many as tell it from the value `beside` it."""
-    if value is None:
-        return "-"
-    digits = 3
-    if value and beside is not None and (gap := abs(value - beside)):
-        digits = min(15, max(3, 2 + math.ceil(math.log10(abs(value)) - math.log10(gap))))
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value + 0.0:,.{digits}g}"
 
 
 def share(value: float) -> str:
@@ -88,6 +85,9 @@ class _Lines(logging.Handler):
 def prepare() -> None:
     """Send warnings and logs to standard error as plain lines, and let no character be fatal to print."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for console in (out, err):
+        if not console.is_terminal and "COLUMNS" not in os.environ:
+            console.width = _PIPE_WIDTH
     for name in ("birchstream", "birchstream_connectors"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [_Lines()], False

@@ -1,5 +1,7 @@
 """A run with someone watching: its progress, the columns' roles, its alerts and its labelled rows."""
 
+import contextlib
+import sys
 import threading
 from typing import Any
 
@@ -11,6 +13,8 @@ from birchstream.app.progress import Meter
 from birchstream.app.terminal import err, out
 from birchstream.encoding import WARM_UP_ROWS
 from birchstream.engine import Engine
+from birchstream.errors import StoreError
+from birchstream.history.reader import Store
 from birchstream.stream.warm_up import position_names
 from birchstream_connectors import Chunk, Sink, Source
 
@@ -23,7 +27,6 @@ class Watch:
         # Only the bar's own console can print around the bar.
         self._console = err if stdout_taken or (meter.live and out.is_terminal) else out
         self._introduced = False
-        self._rows_seen: int | None = None
 
     def run(self, engine: Engine, source: Source, stop: threading.Event) -> dict[str, Any]:
         status = engine.status()
@@ -50,14 +53,26 @@ class Watch:
             self._alerts.flush()
         reports.alert(self._console, alert)
 
-    def progress(self, status: dict[str, Any]) -> None:
-        """Hear of a run that is done elsewhere."""
-        self._introduce(status)
-        seen = status["rows_read"] if self._rows_seen is None else self._rows_seen
-        self._meter.advance(status["rows_read"] - seen, status.get("progress"), status.get("lag"))
-        self._rows_seen = status["rows_read"]
+    def run_on_dask(self, sources: list[str], store: str, address: str, **settings: Any) -> dict[str, Any]:
+        """The arguments are those of `dask_run.run_on_dask`."""
+        if "pandas" in sys.modules and sys.modules["pandas"] is None:
+            del sys.modules["pandas"]  # Hidden at the start, but Dask checks that workers have the same libraries.
+        from birchstream.app.dask_run import run_on_dask
+
+        before = 0
+        with contextlib.suppress(StoreError):
+            before = Store(store).status()["rows_read"]
+
+        def on_progress(news: dict[str, Any]) -> None:
+            self._meter.advance(news["rows_read"] - before - self._meter.rows, news["progress"], news["lag"])
+            if not self._introduced:
+                self._introduce(Store(store).status(), finished=True)
+
+        final = run_on_dask(sources, store, address, on_alert=self.alert, on_progress=on_progress, **settings)
+        on_progress({"rows_read": final["rows_read"], "progress": None, "lag": None})
+        return final
 
     def _introduce(self, status: dict[str, Any], *, finished: bool = False) -> None:
-        if not self._introduced and status.get("columns") and (finished or not status.get("warming_up")):
+        if not self._introduced and status["columns"] and (finished or not status["warming_up"]):
             self._introduced = True
             reports.roles(err, status["columns"], brief=True)

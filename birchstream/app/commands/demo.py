@@ -1,6 +1,7 @@
 """`birchstream demo`."""
 
 import contextlib
+import importlib
 import shlex
 import signal
 import tempfile
@@ -17,14 +18,13 @@ from birchstream.app.commands import share
 from birchstream.app.flags import Config, Json, given
 from birchstream.app.terminal import counted, err, out, say, show_json
 from birchstream.errors import OptionError
-from birchstream.extras import needs
 from birchstream.options import parse
 from birchstream_connectors.options import SourceOptions
 
 if TYPE_CHECKING:
     from birchstream.engine import Engine
 
-_MORNING, _EVENING = ("10:00", "12:00"), ("18:00", "20:00")
+_MORNING, _AFTERNOON = ("06:00", "08:00"), ("16:00", "18:00")
 _LIVE_SECONDS = 60.0
 
 
@@ -46,8 +46,7 @@ def demo(
     if config or (serve and json):
         raise OptionError("--config goes only with --to." if config else "--json does not go with --serve.")
     if serve:
-        with needs("serve"):
-            import birchstream.app.server as _  # noqa: F401
+        importlib.import_module("birchstream.app.server")  # Without its extra, fail before a store is made.
     _refuse_other_data(store)
     with contextlib.ExitStack() as stack:
         if serve:
@@ -67,8 +66,12 @@ def _tour(engine: "Engine", store: Path | None, json: bool) -> None:
 
     say(err if json else out, "A made-up day of requests to a web shop, with no options set.", "bold cyan")
     _consume(engine, 0.0, threading.Event(), stdout_taken=json)
-    morning, evening = (engine.clusters(*(f"{DAY:%F}T{edge}" for edge in span)) for span in (_MORNING, _EVENING))
-    latest, groups, changes = engine.clusters(), answers.plain(engine.anomalies()), answers.plain(evening.diff(morning))
+    morning, afternoon = (engine.clusters(*(f"{DAY:%F}T{edge}" for edge in span)) for span in (_MORNING, _AFTERNOON))
+    latest, groups, changes = (
+        engine.clusters(),
+        answers.plain(engine.anomalies()),
+        answers.plain(afternoon.diff(morning)),
+    )
     if json:
         found = {"clusters": answers.clusters(latest), "window": answers.clusters(morning)}
         return show_json(found | {"anomalies": groups, "diff": changes})
@@ -78,8 +81,8 @@ def _tour(engine: "Engine", store: Path | None, json: bool) -> None:
     reports.clusters(out, latest)
     heading(f"Those of {' to '.join(_MORNING)}, from the history alone (birchstream query --start --end)")
     reports.clusters(out, morning, ["endpoint", "latency_ms"])
-    heading("What had changed by the evening (birchstream diff)")
-    reports.diff(out, morning, evening, changes)
+    heading("What had changed by the afternoon (birchstream diff)")
+    reports.diff(out, morning, afternoon, changes)
     heading("Next")
     if store:
         say(out, f"birchstream serve {shlex.quote(str(store))}")

@@ -20,9 +20,7 @@ from birchstream_connectors.options import SourceOptions
 
 @with_flags(SourceOptions)
 def label(
-    paths: Annotated[
-        list[str], typer.Argument(metavar="DIR... SOURCE...", help="A store or several, then what to label.")
-    ],
+    paths: Annotated[list[str], typer.Argument(metavar="DIR SOURCE", help="A store or several, then what to label.")],
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="OUT", help="A .parquet, .csv, .tsv or .jsonl file, - or a topic.")
     ],
@@ -62,9 +60,8 @@ def label(
         contextlib.closing(open_source(sources, options)) as source,
         open_sink(output, options, output_format) as sink,
         Meter(streams_to_stdout=output == "-") as meter,
-        contextlib.closing(prefetched(source, {}, threading.Event())) as chunks,
     ):
-        for chunk in chunks:
+        for chunk in prefetched(source, {}, threading.Event()):
             if len(chunk.table):
                 labels = labeller(chunk.table)
                 sink.write(beside(chunk.table, labels))

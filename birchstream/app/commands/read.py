@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 TABLE_ROWS = 50
 
-Stores = Annotated[list[Path], typer.Argument(metavar="DIR...", help="A store, or several that answer as one.")]
+Stores = Annotated[list[Path], typer.Argument(metavar="DIR", help="A store, or several that answer as one.")]
 Start = Annotated[
     str | None, typer.Option(metavar="TIME", help="From this time: ISO 8601 (UTC unless it has a zone), or like -1h.")
 ]
@@ -77,11 +77,11 @@ def rejected(stores: Stores, limit: Limit = None, json: Json = False) -> None:
 
 def status(stores: Stores, json: Json = False) -> None:
     """Show the counts of rows, the columns' roles and the source positions."""
-    found = birchstream.open(*stores).status()
+    facts = birchstream.open(*stores).newest().facts
     if json:
-        show_json(found)
+        show_json(facts["status"])
     else:
-        reports.status(out, found)
+        reports.status(out, facts["status"], facts["writer"])
 
 
 def diff(

@@ -1,13 +1,12 @@
 """`birchstream run`."""
 
 import contextlib
-import os
 import shutil
 import signal
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -15,20 +14,16 @@ import birchstream
 from birchstream.app import reports
 from birchstream.app.flags import Config, RunOptions, given, with_flags
 from birchstream.app.terminal import counted, err, out, say, show_json
-from birchstream.errors import OptionError
-from birchstream.extras import needs
+from birchstream.errors import OptionError, StoreError
 from birchstream.options import EngineOptions, parse
 from birchstream_connectors.options import SourceOptions
-
-if TYPE_CHECKING:
-    from birchstream.engine import Engine
 
 
 @with_flags(RunOptions, EngineOptions, SourceOptions)
 def run(
     sources: Annotated[
         list[str],
-        typer.Argument(metavar="SOURCE...", help="Files, globs, folders, URLs, - or kafka://host:port/topic."),
+        typer.Argument(metavar="SOURCE", help="Files, globs, folders, URLs, - or kafka://host:port/topic."),
     ],
     config: Config = None,
     json: Annotated[bool, typer.Option("--json", help="Print the final status as JSON.")] = False,
@@ -50,23 +45,21 @@ def run(
         from birchstream.app.watch import Watch
         from birchstream_connectors import open_sink, open_source
 
-        # The store comes last, so that nothing else can fail after it is made.
         source = None if targets.dask else stack.enter_context(contextlib.closing(open_source(sources, reading)))
         alerts = stack.enter_context(open_sink(targets.alerts, reading)) if targets.alerts else None
         if alerts:
             alerts.send([])  # A file that cannot be written fails now, not at the first alert.
-        engine = stack.enter_context(_engine(store, engine_options, source.replayable)) if source else None
+        stack.enter_context(_removed_if_useless(Path(store).expanduser(), source is None or source.replayable))
+        engine = stack.enter_context(birchstream.Engine(store, **engine_options)) if source else None
         # Only the holder of the store's lock may touch the labelled rows.
         labelled = stack.enter_context(open_labelled(targets.labelled, reading)) if targets.labelled else None
         meter = stack.enter_context(Meter(streams_to_stdout=streams))
         watch = Watch(meter, alerts, labelled, stdout_taken=streams or json)
         if engine and source:
             status = watch.run(engine, source, stop)
-        else:
-            with needs("dask"):
-                from birchstream.app.dask_run import run_on_dask
-            hooks: dict[str, Any] = {"on_alert": watch.alert, "on_progress": watch.progress, "stop": stop}
-            status = run_on_dask(sources, store, targets.dask, engine_options, source_options, **hooks)
+        elif targets.dask:
+            settings = {"engine_options": engine_options, "source_options": source_options}
+            status = watch.run_on_dask(sources, store, targets.dask, stop=stop, shards=targets.shards, **settings)
 
     if json:
         return show_json(status)
@@ -98,8 +91,11 @@ def stopped_by_signals() -> Iterator[threading.Event]:
 
 
 def refuse_overwrite(target: str, sources: list[str]) -> None:
-    if target != "-" and os.path.realpath(target) in map(os.path.realpath, sources):
-        raise OptionError("The output is also a source. Write it somewhere else.")
+    """An output must not replace a source, or be read as new input by the next run."""
+    place = Path(target).expanduser().resolve()
+    for source in set(sources) - {"-"} if target != "-" else ():
+        if place.is_relative_to(path := Path(source).expanduser().resolve()) or place.match(str(path)):
+            raise OptionError(f"{target} is also a source, or inside one. Write it somewhere else.")
 
 
 def _checked(targets: RunOptions, sources: list[str]) -> str:
@@ -107,6 +103,8 @@ def _checked(targets: RunOptions, sources: list[str]) -> str:
         raise OptionError("Name the store's folder with --store DIR.")
     if targets.dask and targets.labelled:
         raise OptionError("--labelled does not work with --dask. Use `birchstream label` after the run.")
+    if targets.shards and not targets.dask:
+        raise OptionError("--shards goes only with --dask.")
     if targets.alerts and targets.alerts == targets.labelled:
         raise OptionError("--alerts and --labelled need different targets.")
     for target in filter(None, (targets.alerts, targets.labelled)):
@@ -115,16 +113,15 @@ def _checked(targets: RunOptions, sources: list[str]) -> str:
 
 
 @contextlib.contextmanager
-def _engine(store: str, options: dict[str, Any], replayable: bool) -> Iterator["Engine"]:
-    """An Engine that takes its new folder away again if the run fails with nothing to show for it."""
-    folder = Path(store).expanduser()
+def _removed_if_useless(folder: Path, replayable: bool) -> Iterator[None]:
+    """Take a new store away again if its run fails with nothing to show, and nothing that cannot be read again."""
     new = not folder.exists()
-    engine = birchstream.Engine(store, **options)
     try:
-        with engine:
-            yield engine
+        yield
+    except StoreError:
+        raise  # Another writer may have made it.
     except Exception:
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(StoreError, OSError):
             status = birchstream.open(folder).status()
             if new and (not status["rows_read"] or (status["problem"] and replayable)):
                 shutil.rmtree(folder)

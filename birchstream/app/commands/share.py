@@ -48,8 +48,8 @@ def serve(
     ] = None,
 ) -> None:
     """Serve the dashboard and the JSON API, also while a run writes the store."""
-    with needs("serve"):
-        from birchstream.app import server
+    from birchstream.app import server
+
     try:
         server.serve(stores, host=host, port=port, token=token)
     except KeyboardInterrupt:
@@ -64,8 +64,7 @@ def merge(
     """Combine the stores of several shards into one."""
     from birchstream.history.merge import merge_stores
 
-    merge_stores(stores, output)
-    status = birchstream.open(output).status()
+    status = merge_stores(stores, output)
     if json:
         show_json(status)
     else:
