@@ -1,0 +1,175 @@
+"""The baseline: a frozen summary of what is usual, as a few coarse cells and the neighbourhood of each."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from birchstream.anomaly import scoring
+from birchstream.jit import readonly
+from birchstream.macro.cells import condense
+from birchstream.threads import over_rows
+from birchstream.tree.features import Features
+from birchstream.tree.nearest import Nearest
+from birchstream.tree.panels import aligned, padded
+
+_ROWS_FOR_A_CELL = 12
+_NEIGHBOURHOOD = 0.1
+"""The share of the weight in a cell's neighbourhood."""
+_STREAM_SHARE = 0.05
+"""How much the distance from the stream's median adds to remoteness."""
+_ALARM = 10.0
+"""What a row that is just flagged adds to its squared score."""
+_CHOICE_VARIANCE = 100.0
+"""A category's share is no Gaussian: this widens its variance so that only about one row in a thousand is rare."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What rows are judged against. `scoring.py` names the planes of `cells` and `columns`."""
+
+    cells: np.ndarray
+    columns: np.ndarray
+    weight: np.ndarray
+    spread: np.ndarray
+    """The variance of each cell's neighbourhood, summed over standardised columns."""
+    scale: np.ndarray
+    typical: float
+
+    @classmethod
+    def of(
+        cls,
+        leaves: Features,
+        scale: np.ndarray | None = None,
+        *,
+        rows: float | None = None,
+        choices: np.ndarray | None = None,
+        bent: np.ndarray | None = None,
+        fewest: int = 0,
+    ) -> "Baseline":
+        """The baseline of leaf features that hold `rows` rows, by default as many as their weight.
+
+        `choices` marks the slots of categories and booleans, and `bent` those encoded by asinh. A cell of fewer than
+        `fewest` rows is left out.
+        """
+        width, none = leaves.width, np.zeros(leaves.width, bool)
+        choices, bent = none if choices is None else choices, none if bent is None else bent
+        rows = max(leaves.weight.sum(), len(leaves)) if rows is None else rows
+        leaves, whole = leaves.weighted(rows / leaves.weight.sum()), leaves.pooled()
+        scale = np.where(whole.variance[0] > 0, 1.0 if scale is None else scale, 0.0)
+        count = int(np.clip(rows // _ROWS_FOR_A_CELL, 1, 256 if width <= 4 else 128))
+        labels = condense(leaves.scaled(scale), count)
+        cells = leaves.pooled(labels)
+        if (kept := cells.weight > fewest - 0.5).any() and not kept.all():
+            leaves, cells = leaves[kept[labels]], cells[kept]
+        whole = cells.pooled()
+        mean = np.where(cells.present > 0, cells.mean, whole.mean)
+        variance = np.where(cells.present > 0, cells.variance, whole.variance)
+        deviation = np.sqrt(whole.variance[0])
+        standard = np.where(choices, 0.5**0.5, _inverse(deviation))
+
+        table, columns = aligned((len(cells), 5, padded(width)), np.float64), np.zeros((1, 4, padded(width)))
+        planes, overall = table[:, :, :width].transpose(1, 0, 2), columns[0, :, :width]
+        planes[scoring.MEAN] = mean
+        planes[scoring.SHARPNESS], overall[scoring.SLACK] = _local_spreads(cells, choices)
+
+        near, near_variance = _neighbourhoods(cells.weight, (mean - whole.mean) * standard, variance * standard**2)
+        near = whole.mean + near * _inverse(standard)
+        median, core = _core(leaves)
+        gain = np.where(choices, standard, _inverse(np.maximum(core, 0.1 * deviation)) * (deviation > 0))
+        # A log-like transform hides the long tail, so gaps are bent back by the first terms of sinh's series.
+        slope = np.exp(np.clip(np.abs(near) - np.abs(median), -np.log(2), np.log(2)))
+        planes[scoring.NEAR_MEAN], planes[scoring.NEAR_GAIN] = near, gain * np.where(bent, slope, 1.0)
+        planes[scoring.NEAR_BEND], overall[scoring.CUBIC] = bent * np.tanh(near) / 2, bent / 6
+        overall[scoring.MEDIAN], overall[scoring.GAIN] = median, gain * _STREAM_SHARE**0.5
+
+        raw = cls(table, columns, cells.weight, near_variance, scale, 1.0)
+        remoteness = raw.measure(centres(leaves), nulls=True, alarm=0.0)[0] ** 2
+        typical = np.exp(np.average(np.log(remoteness + 1e-2), weights=leaves.weight))
+        return cls(table, columns, cells.weight, near_variance, scale, float(typical))
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.cells[:, scoring.MEAN, : len(self.scale)]
+
+    @property
+    def sharpness(self) -> np.ndarray:
+        return self.cells[:, scoring.SHARPNESS, : len(self.scale)]
+
+    @functools.cached_property
+    def limit(self) -> float:
+        """The excess that Gaussian cells all but never reach: six deviations in one column, and the others' noise."""
+        return 36.0 + 0.6 * np.count_nonzero(self.scale)
+
+    @functools.cached_property
+    def _nearest(self) -> Nearest:
+        return Nearest(self.mean, self.scale)
+
+    def score(self, rows: np.ndarray, *, nulls: bool = False, threads: int = 1) -> np.ndarray:
+        """How strange each row is. A typical row scores about 1."""
+        return self.measure(rows, nulls=nulls, threads=threads)[0]
+
+    def measure(
+        self, rows: np.ndarray, *, nulls: bool, threads: int = 1, alarm: float = _ALARM
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's score, excess and nearest cell."""
+        rows, search = readonly(rows), self._nearest
+        score, excess, nearest = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(rows), np.int64)
+        frozen = self.cells, self.spread, self.columns, self.typical, alarm / self.limit**2
+        step = max(256, 2**16 // rows.shape[1])  # The second pass finds these rows still in the cache.
+
+        def work(first: int, stop: int) -> None:
+            for start in range(first, stop, step):
+                part = slice(start, min(start + step, stop))
+                nearest[part] = search.find(rows[part], nulls=nulls)[0]
+                scoring.measure(*frozen, rows[part], nearest[part], score[part], excess[part])
+
+        over_rows(work, len(rows), rows.shape[1], threads)
+        return score, excess, nearest
+
+
+def centres(features: Features) -> np.ndarray:
+    """The means as rows, with a null where a feature has seen no value."""
+    return np.where(features.present > 0, features.mean, np.nan)
+
+
+def quantiles(values: np.ndarray, weights: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
+    """Weighted quantiles of each column, a row for each share. There is a weight for each value."""
+    order = np.argsort(np.ascontiguousarray(values.T), axis=1)
+    running = np.cumsum(np.take_along_axis(weights.T, order, axis=1), axis=1)
+    every = np.arange(len(order))
+    return np.array([values[order[every, (running >= s * running[:, -1:]).argmax(axis=1)], every] for s in shares])
+
+
+def _inverse(values: np.ndarray) -> np.ndarray:
+    return np.divide(1.0, values, out=np.zeros(values.shape), where=values > 1e-150)
+
+
+def _core(leaves: Features) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and a deviation that ignores its tails."""
+    low, median, high = quantiles(leaves.mean, leaves.present, (0.25, 0.5, 0.75))
+    inside = leaves.ssd.sum(axis=0) * _inverse(leaves.present.sum(axis=0))
+    return median, np.sqrt(((high - low) / 1.35) ** 2 + inside)
+
+
+def _local_spreads(cells: Features, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's inverse deviation in each column, and the variance of an ordinary cell."""
+    whole = cells.pooled()
+    freedom = np.maximum(cells.present - 1, 0)
+    pooled = cells.ssd.sum(axis=0) / np.maximum(freedom.sum(axis=0), 1)
+    variance = (cells.ssd + 4 * pooled) / (freedom + 4) + pooled / 4
+    floor = np.where(choices, 1e-4, 1e-4 * whole.variance[0] + (1e-12 * whole.mean[0]) ** 2 + 1e-280)
+    variance = np.where(cells.present > 0, variance, whole.variance) * np.where(choices, _CHOICE_VARIANCE, 1.0)
+    return (whole.present > 0) / np.sqrt(variance + floor), pooled + floor
+
+
+def _neighbourhoods(weight: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and total variance of the share of the weight that lies nearest to each cell."""
+    lengths = np.square(mean).sum(axis=1)
+    order = np.argsort(lengths - 2 * mean @ mean.T, axis=1)
+    shares = weight[order] / (_NEIGHBOURHOOD * weight.sum())
+    taken = np.empty(order.shape)
+    np.put_along_axis(taken, order, np.clip(1 - (np.cumsum(shares, axis=1) - shares), 0, shares), axis=1)
+    near = taken @ mean
+    second = (taken * (lengths + variance.sum(axis=1))).sum(axis=1)
+    return near, np.maximum(second - np.square(near).sum(axis=1), 0)

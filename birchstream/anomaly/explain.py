@@ -1,0 +1,101 @@
+"""A group in the user's columns and units: its reasons, its example rows, and its place."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from birchstream.anomaly.baseline import Baseline, quantiles
+from birchstream.anomaly.scoring import SLACK
+from birchstream.anomaly.spots import BLAME, ROOM, VALUE
+from birchstream.encoding.columns import Column
+
+MOST_REASONS = 5
+USUAL, DEVIATION, UNSEEN = range(3)
+"""The rows of a group's background: for each slot its usual value and deviation, and 1 if no row ever had it."""
+
+_BLAMED = 0.3
+_STRONGEST = 1000.0
+_PLACE_SLOTS = 256
+
+
+def background(baseline: Baseline, spot: np.ndarray, choices: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """What is usual for rows that are like a group in the columns that it does not blame."""
+    width = len(seen)
+    squares = np.square(np.clip((spot[VALUE, :width] - baseline.mean) * baseline.sharpness, -100, 100))
+    distance = np.nansum(squares[:, spot[BLAME, :width] < _BLAMED], axis=1)
+    weight = baseline.weight * np.exp((distance.min() - distance) / 8)
+    median = quantiles(baseline.mean, np.broadcast_to(weight[:, None], squares.shape), (0.5,))[0]
+    usual = np.where(choices, np.average(baseline.mean, axis=0, weights=weight), median)
+    return np.array([usual, np.sqrt(baseline.columns[0, SLACK, :width]), ~seen])
+
+
+def reasons(columns: list[Column], spot: np.ndarray, usual: np.ndarray) -> list[dict[str, Any]]:
+    """The columns in which a group departs from its background, strongest first."""
+    value, blame = spot[VALUE, : usual.shape[1]], spot[BLAME, : usual.shape[1]]
+    change = np.nan_to_num(value - usual[USUAL])
+    strength = blame * np.minimum(np.abs(change), _STRONGEST * usual[DEVIATION]) / usual[DEVIATION]
+    starts = [column.start for column in columns]
+    strengths, blames = np.maximum.reduceat(strength, starts), np.maximum.reduceat(blame, starts)
+    ranked = np.lexsort((-blames, -strengths, blames < _BLAMED))[:MOST_REASONS]
+    found = []
+    for number in ranked[: max(1, np.count_nonzero(blames >= _BLAMED))]:
+        column = columns[number]
+        name, slot = (
+            column.name,
+            column.start + int(np.argmax((change if column.role == "category" else strength)[column.slots])),
+        )
+        if column.role == "category":
+            now, before = column.categories[slot - column.start], _cell(column, usual[USUAL])
+        elif column.role == "vector":
+            name, now, before = f"{name}[{slot - column.start}]", _number(value[slot]), _number(usual[USUAL, slot])
+        else:
+            now, before = _cell(column, value), _cell(column, usual[USUAL])
+        unseen = column.role == "category" and bool(usual[UNSEEN, slot])
+        found.append(
+            {"column": name, "value": now, "usual": before, "strength": float(strengths[number]), "never_seen": unseen}
+        )
+    return found
+
+
+def example(columns: list[Column], row: np.ndarray) -> dict[str, Any]:
+    """An encoded row's features by name."""
+    cells: dict[str, Any] = {}
+    for column in columns:
+        if cells.get(column.name) is None:  # A column that was empty in warm-up comes twice.
+            cells[column.name] = _cell(column, row)
+    return cells
+
+
+def place(columns: list[Column], spot: np.ndarray) -> str:
+    """A group's spot as JSON, by the names of its slots, which mean the same in every shard."""
+    width = columns[-1].slots.stop
+    owners = np.repeat(np.arange(len(columns)), [column.size for column in columns])
+    found = {}
+    for slot in np.argsort(-spot[BLAME, :width], kind="stable")[:_PLACE_SLOTS].tolist():
+        column = columns[owners[slot]]
+        part: Any = slot - column.start
+        if column.role == "category":
+            if not spot[VALUE, slot] and not spot[BLAME, slot]:
+                continue
+            part = column.vocabulary[part] if part < len(column.vocabulary) else None
+        if not math.isnan(spot[VALUE, slot]):
+            found[f"{column.role}:{column.name!r}:{part!r}"] = spot[[VALUE, ROOM, BLAME], slot].tolist()
+    return json.dumps(found)
+
+
+def _cell(column: Column, row: np.ndarray) -> Any:
+    values = row[column.slots]
+    if np.isnan(values).all():
+        return None
+    if column.role == "category":
+        return column.categories[int(np.argmax(values))]
+    if column.role == "boolean":
+        return bool(values[0] >= 0.5)
+    numbers = [_number(value) for value in column.restore(values).tolist()]
+    return numbers if column.role == "vector" else numbers[0] if not column.knee else float(f"{numbers[0]:.12g}")
+
+
+def _number(value: float) -> float | None:
+    return None if math.isnan(value) else float(value)
