@@ -1,12 +1,13 @@
 """Groups as data: their Arrow schema, their JSON, their one-line message, and the joining of shards' groups."""
 
 import json
-import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
+
+from birchstream.digits import number
 
 MOST_EXAMPLES = 5
 
@@ -57,6 +58,7 @@ pa.register_extension_type(_Value())
 GROUPS = _schema(_Value())
 """A row for each group. `place` is JSON that only `join_groups` reads."""
 _STORED = _schema(pa.string())
+_NO_GROUPS = pa.Table.from_batches([], GROUPS)
 
 
 def as_table(groups: list[dict[str, Any]]) -> pa.Table:
@@ -66,7 +68,7 @@ def as_table(groups: list[dict[str, Any]]) -> pa.Table:
         reasons = [r | {key: _text(r[key]) for key in ("value", "usual")} for r in group["reasons"]]
         return group | {"reasons": reasons, "examples": [e | {"row": _text(e["row"])} for e in group["examples"]]}
 
-    return pa.Table.from_pylist([stored(group) for group in groups], _STORED).cast(GROUPS)
+    return pa.Table.from_pylist([stored(group) for group in groups], _STORED).cast(GROUPS) if groups else _NO_GROUPS
 
 
 def as_json(table: pa.Table) -> list[dict[str, Any]]:
@@ -91,10 +93,11 @@ def message(group: dict[str, Any]) -> str:
     return f"{_shown(group['count'])} events since {start}: {', '.join(told)}"
 
 
-def join_groups(tables: Sequence[pa.Table]) -> pa.Table:
+def join_groups(tables: Sequence[pa.Table], known: Collection[int] = ()) -> pa.Table:
     """The groups of several shards, with those that overlap in time and space reported once.
 
-    Group `g` of shard `s` gets the id `g * len(tables) + s`, and a joined group keeps the id of its earliest part.
+    Group `g` of shard `s` gets the id `g * len(tables) + s`, and a joined group keeps the id of its earliest part,
+    or of the earliest whose id is already `known`.
     """
     if len(tables) == 1:
         return tables[0]
@@ -112,8 +115,11 @@ def join_groups(tables: Sequence[pa.Table]) -> pa.Table:
         rivals = [each for each in current if shard not in each[2] or each[2][shard] < since]
         unlike, best = min(((_unlikeness(place, each[1]), i) for i, each in enumerate(rivals)), default=(1.0, 0))
         if unlike <= _SAME_PLACE:
-            _absorb(rivals[best][0], part)
-            rivals[best][2][shard] = part["last_seen"]
+            group, _, ends = rivals[best]
+            _absorb(group, part)
+            ends[shard] = part["last_seen"]
+            if part["id"] in known and group["id"] not in known:
+                group["id"] = part["id"]
         else:
             joined.append(part)
             current.append((part, place, {shard: part["last_seen"]}))
@@ -145,12 +151,7 @@ def _text(value: Any) -> str:
 
 
 def _shown(value: Any, beside: Any = None) -> str:
-    """A value on one line. A number gets three digits, or as many as tell it from the one `beside` it."""
+    """A value on one line."""
     if isinstance(value, str):
         return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in value[:80])
-    if not isinstance(value, float):
-        return _text(value)
-    digits = 3
-    if isinstance(beside, float) and value and value != beside:
-        digits = min(17, max(3, 2 + math.ceil(math.log10(abs(value)) - math.log10(abs(value - beside)))))
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:,.{digits}g}"
+    return number(value, beside) if isinstance(value, float) else _text(value)
