@@ -71,6 +71,8 @@ def numbers(values: pa.Array, decimal: str = "", unit: str = "") -> np.ndarray:
     if is_text(kind) and decimal != "," and not unit:
         with contextlib.suppress(pa.ArrowInvalid):
             return _floats(values)
+        with contextlib.suppress(pa.ArrowInvalid):
+            return _floats(trimmed(values))
     if unit == CLOCK:
         parts = pc.extract_regex(trimmed(values), CLOCK_PATTERN)
         read = sum(_floats(part) * length for part, length in zip(parts.flatten(), (3600, 60, 1), strict=True))
@@ -86,7 +88,7 @@ def unit_of(text: pa.Array) -> str:
     """The word that follows nearly every number, as in "12.5 ms", if the numbers are too many to be names."""
     if (pc.mean(pc.match_substring_regex(text, CLOCK_PATTERN)).as_py() or 0) > 0.5:
         return CLOCK
-    units = pc.extract_regex(text, r"^[+-]?[\d.,]+\s*(?P<unit>[\p{L}°/]{1,8})$").flatten()[0].drop_null()
+    units = pc.extract_regex(text, r"^[+-]?[\d.,]+\s*(?P<unit>[A-Za-zµ°/]+)$").flatten()[0].drop_null()
     same = len(units.unique()) == 1 and len(units) > 0.9 * len(text) and len(text.unique()) > 20
     return units[0].as_py() if same else ""
 

@@ -36,6 +36,11 @@ def spelling_of(name: str, values: pa.Array, time_format: str | None) -> str:
             f"Column {name!r} holds {text[0].as_py()!r}, where the day or the month may come first. Say which "
             "with the time_format option: --time-format %d/%m/%Y or --time-format %m/%d/%Y"
         )
+    if fitting == [""] and len(text) and np.mean(np.abs(cells.numbers(text) - 45_000) < 10_000) > 0.9:
+        raise DataError(
+            f"Column {name!r} holds {text[0].as_py()[:80]!r}, which may count seconds or a spreadsheet's days. Say "
+            "which with the time_format option: --time-format s or --time-format serial"
+        )
     unread = text.filter(times.times(text, fitting[0]) == times.NO_TIME)
     if len(unread) > max(1, len(text) / 2):
         raise DataError(

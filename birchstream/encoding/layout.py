@@ -87,10 +87,16 @@ def _check_names(names: list[str], options: ColumnOptions) -> None:
         for entry in listed:
             if entry is None or entry in known or (option not in exact and any(_covers([entry], n) for n in names)):
                 continue
-            close = difflib.get_close_matches(entry, names, 1)
+            folded = {name.casefold(): name for name in names}
+            close = [folded[name] for name in difflib.get_close_matches(entry.casefold(), folded, 1)]
             listing = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
             hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {listing}."
             raise OptionError(f"The {option} option names the column {entry!r}, which the input lacks. {hint}")
+    for name in options.roles:
+        if name in (options.time, options.weight) or not _wanted(name, options):
+            raise OptionError(
+                f"The roles option names the column {name!r}, which other options keep from the features."
+            )
     if options.time is not None and options.time == options.weight:
         raise OptionError(f"Column {options.time!r} cannot be both the time and the weight.")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from birchstream.encoding.tables import MAX_DEPTH, flat_names, flatten, is_text, of_one_type, plain
+from birchstream.encoding.tables import MAX_DEPTH, either, flat_names, flatten, is_text, plain
 
 _MOST_FIELDS = 200
 """Text with more keys than this is a map, not a record."""
@@ -26,7 +26,7 @@ def open_objects(table: pa.Table, chosen: Callable[[str, pa.Array], bool]) -> pa
             for field, values in _fields(plain(columns.pop(name))).items():
                 child = f"{name}.{field}"
                 if child in columns:
-                    values = pc.coalesce(*of_one_type([plain(columns[child]), values]))
+                    values = either(columns[child], values)
                 elif child not in waiting:
                     waiting.append(child)
                 columns[child] = values

@@ -34,5 +34,6 @@ class ColumnOptions(BaseModel):
     )
     time_format: str | None = Field(
         default=None,
-        description="How event times are written: a pattern such as '%d/%m/%Y %H:%M', or s, ms, us or ns since 1970.",
+        description="How event times are written: a pattern such as '%d/%m/%Y %H:%M', s, ms, us or ns since 1970, "
+        "or serial for a spreadsheet's days.",
     )

@@ -35,7 +35,7 @@ def choose_role(name: str, values: pa.Array, mark: str, options: ColumnOptions) 
     if name in options.roles:
         return [_as_told(name, values, mark, options.roles[name])]
     named, kind = name in (options.features or ()), values.type
-    if is_list(kind) or (is_text(kind) and _share(values, r"^\[[^\[]*\]$") > 0.5):
+    if is_list(kind) or (is_text(kind) and _share(values, r'^\[\s*(?:[-+.\d"][^\[]*)?\]$') > 0.5):
         column = _vector(name, values)
     elif pa.types.is_nested(kind) or pa.types.is_interval(kind):
         column = Column(name, "ignored", "its type cannot be clustered on")
@@ -93,7 +93,7 @@ def _vector(name: str, values: pa.Array) -> Column:
     if not size or (lengths.any() and not _nearly_all((lengths == size).sum(), (lengths > 0).sum())):
         return Column(name, "ignored", "lists of no one length")
     items = plain(values.flatten()[:10_000])
-    if pa.types.is_nested(items.type) or np.isinf(cells.numbers(items)).sum() * 2 > len(items):
+    if pa.types.is_nested(items.type) or is_moment(items.type) or np.isinf(cells.numbers(items)).sum() * 2 > len(items):
         return Column(name, "ignored", "lists of something other than numbers")
     return Column(name, "vector", f"lists of {size} numbers", size)
 

@@ -10,7 +10,7 @@ from birchstream.encoding.columns import Column
 from birchstream.encoding.spreads import DISCRETE_FLOOR, RARE, Spreads
 from birchstream.tree.features import Features
 
-_MOST_CELLS = 2**16
+_MOST_CELLS = 2**14
 """Wide entries are thinned to about this many cells."""
 _ALIKE = 2.0
 """Numeric columns whose spreads all lie within this factor are taken to share a unit, as coordinates do."""
@@ -69,7 +69,7 @@ def _moved(changes: np.ndarray) -> bool:
 
 def _thinned(features: Features) -> Features:
     """A systematic sample by weight, which keeps every heavy entry."""
-    count = max(256, _MOST_CELLS // features.width)
+    count = max(500, _MOST_CELLS // features.width)
     if len(features) <= count:
         return features
     step = features.weight.sum() / count

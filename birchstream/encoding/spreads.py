@@ -15,7 +15,7 @@ _FLAG_STEP = 3.0
 """A flag's step, squared, in units."""
 _DOUBT = 10.0
 """A spread within groups that rests on this many entries is believed by half."""
-_WIDEST_GROUPS = 0.1
+_WIDEST_GROUPS = 0.03
 """The share of the weight whose spread is capped, so that scattered junk does not set a column's unit."""
 
 

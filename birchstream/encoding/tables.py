@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from birchstream.errors import DataError
+from birchstream_connectors.limits import MAX_COLUMNS
 
-MAX_COLUMNS = 20_000
-MAX_DEPTH = 32
+MAX_DEPTH = 64
 MAX_RAW_LENGTH = 16_384
 
 TEXT = pa.large_string()
+_STAND_INS = {pa.string_view().id: TEXT, pa.binary_view().id: pa.large_binary(), pa.float16().id: pa.float32()}
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -37,30 +37,44 @@ def is_moment(kind: pa.DataType) -> bool:
 
 def flat_names(schema: pa.Schema) -> list[str]:
     """The names of a schema's columns, struct fields by dotted name. Refuses a schema past the limits."""
-    names: list[str] = []
+    names: dict[str, None] = {}
 
     def visit(fields: Iterable[pa.Field], prefix: str, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise DataError(f"Column {prefix[:80]!r} is nested more than {MAX_DEPTH} levels deep.")
+        siblings = set()
         for field in fields:
+            name = prefix + field.name
+            if name in siblings:
+                raise DataError(f"More than one column is named {name!r}. Rename one of them.")
+            siblings.add(name)
             if pa.types.is_struct(field.type):
-                visit(field.type, f"{prefix}{field.name}.", depth + 1)
+                visit(field.type, f"{name}.", depth + 1)
             else:
-                names.append(prefix + field.name)
+                names[name] = None
             if len(names) > MAX_COLUMNS:
                 raise DataError(f"The input has more than {MAX_COLUMNS:,} columns, which is the limit.")
 
     visit(schema, "", 0)
-    if len(set(names)) < len(names):
-        raise DataError(f"More than one column is named {Counter(names).most_common(1)[0][0]!r}. Rename one of them.")
-    return names
+    return list(names)
 
 
 def flatten(table: pa.Table) -> pa.Table:
-    """The table with the columns that `flat_names` lists."""
+    """The table with the columns that `flat_names` lists. A field `b` of `a` and a column `a.b` are one column."""
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
-    return table
+    names = table.column_names
+    if len(set(names)) == len(names):
+        return table
+    columns: dict[str, Any] = {}
+    for name, values in zip(names, table.columns, strict=True):
+        columns[name] = either(columns[name], values) if name in columns else values
+    return pa.table(columns)
+
+
+def either(first: pa.Array | pa.ChunkedArray, second: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The first's values, and the second's where it has none."""
+    return pc.coalesce(*_of_one_type([plain(first), plain(second)]))
 
 
 def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -75,16 +89,27 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
         return plain(values.dictionary).take(values.indices)
     if pa.types.is_run_end_encoded(kind):
         return plain(pc.run_end_decode(values))
-    if pa.types.is_string_view(kind):
-        return values.cast(TEXT)
-    if pa.types.is_binary_view(kind):
-        return values.cast(pa.large_binary())
-    if pa.types.is_float16(kind):
-        return values.cast(pa.float32())
     if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
         ends = np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy(), dtype=np.int64)
-        return pa.LargeListArray.from_arrays(np.append(0, ends), values.flatten(), mask=values.is_null())
-    return values
+        return plain(pa.LargeListArray.from_arrays(np.append(0, ends), values.flatten(), mask=values.is_null()))
+    ordinary = _ordinary(kind)
+    return values if ordinary == kind else values.cast(ordinary)
+
+
+def _ordinary(kind: pa.DataType, depth: int = 0) -> pa.DataType:
+    """The type without the parts, at any depth, that Arrow's own functions refuse."""
+    if depth > MAX_DEPTH:
+        raise DataError(f"A column is nested more than {MAX_DEPTH} levels deep.")
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_ordinary(field.type, depth + 1)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_ordinary(kind.key_type, depth + 1), _ordinary(kind.item_type, depth + 1))
+    if is_list(kind):
+        item = _ordinary(kind.value_type, depth + 1)
+        return kind if item == kind.value_type else pa.large_list(item)
+    if pa.types.is_null(kind) and depth:
+        return pa.float64()
+    return _STAND_INS.get(kind.id, kind)
 
 
 def as_text(values: pa.Array) -> pa.Array:
@@ -117,7 +142,7 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
             pieces.setdefault(name, {})[number] = plain(values)
     columns = {}
     for name, found in pieces.items():
-        same = dict(zip(found, of_one_type(list(found.values())), strict=True))
+        same = dict(zip(found, _of_one_type(list(found.values())), strict=True))
         kind = next(iter(same.values())).type
         columns[name] = pa.concat_arrays(
             [same[number] if number in same else pa.nulls(len(table), kind) for number, table in enumerate(tables)]
@@ -127,7 +152,7 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.table(columns)
 
 
-def of_one_type(arrays: list[pa.Array]) -> list[pa.Array]:
+def _of_one_type(arrays: list[pa.Array]) -> list[pa.Array]:
     """The arrays in the narrowest type that holds all their values."""
     kinds = list(dict.fromkeys(array.type for array in arrays if array.null_count < len(array))) or [arrays[0].type]
     try:

@@ -8,6 +8,8 @@ from birchstream.tree.features import Features
 _FEWEST_VALUES = 30
 _LONG_TAIL = 8.0
 """A tail's length in interquartile ranges, to the 99th percentile. A Gaussian has 1.7 and an exponential 3.6."""
+_FAR_ABOVE = 9.0
+"""The 99th percentile over the median. An exponential has 6.6 and a standard lognormal 10."""
 
 
 def log_knee(values: np.ndarray) -> float:
@@ -21,37 +23,50 @@ def bend(values: np.ndarray) -> tuple[float, float]:
     if len(values) < _FEWEST_VALUES:
         return 0.0, 0.0
     low, first, middle, third, high = np.quantile(values, [0.01, 0.25, 0.5, 0.75, 0.99], method="nearest").tolist()
-    clipped = np.clip(values, low, high)
-    if low >= 0 and _spans_magnitudes(clipped[clipped > 0]):
-        origin, knee = 0.0, log_knee(values)
+    sizes = np.sort(values[values > 0])
+    if low >= 0 and len(sizes) >= _FEWEST_VALUES and _widths_grow(sizes):
+        return 0.0, log_knee(values)
+    if low >= 0 and _spans_magnitudes(sizes):
+        # Among many zeros a low knee would open a gap above them, and make a cluster of the rest.
+        origin, knee = 0.0, float(np.quantile(sizes, np.clip(np.mean(values == 0), 0.05, 0.5), method="lower"))
     elif max(high - middle, middle - low) > _LONG_TAIL * (third - first) > 0:
         origin, knee = middle, third - first
     else:
         return 0.0, 0.0
-    return (0.0, 0.0) if _tail_is_a_cluster((values[values == clipped] - middle) / (high - low)) else (origin, knee)
+    inner = values[(values >= low) & (values <= high)]
+    return (0.0, 0.0) if high > low and _tail_is_clusters((inner - middle) / (high - low)) else (origin, knee)
+
+
+def _widths_grow(sizes: np.ndarray) -> bool:
+    """Whether sorted positive values form clusters that widen with their level, by Box and Cox's likelihood."""
+    trim, knee = 1 + len(sizes) // 100, log_knee(sizes)
+    sizes = sizes[trim:-trim] / knee
+    if not 10 <= sizes[-1] < 1e100:
+        return False
+    both = np.column_stack([np.arcsinh(sizes), sizes])
+    labels = _groups(both[:, 0] / both[-1, 0], deep=False)
+    bent, straight = Features.of_rows(both).pooled(labels).ssd.sum(axis=0)
+    return bool(labels.any() and straight > 1.5 * bent * np.exp(np.log1p(sizes**2).mean()) > 0)
+
+
+def _groups(values: np.ndarray, *, deep: bool) -> np.ndarray:
+    return find_groups(Features.of_rows(values[:, None]), np.zeros(1), deep=deep)
 
 
 def _spans_magnitudes(sizes: np.ndarray) -> bool:
-    """Whether positive values are skewed, and less so on a logarithmic scale. Zeros would skew anything."""
-    knee = log_knee(sizes)
-    if len(sizes) < _FEWEST_VALUES // 3 or sizes.max() < 10 * knee:
+    """Whether sorted positive values reach far above their median."""
+    if len(sizes) < _FEWEST_VALUES // 3:
         return False
-    return _skew(sizes / sizes.max()) > max(1, abs(_skew(np.arcsinh(sizes / knee))))
+    middle, top = np.median(sizes), sizes[-2 - len(sizes) // 100]
+    # Counts and sizes with a few huge values will bring larger ones. Among measurements, those are outliers.
+    counts = np.all(sizes == np.rint(sizes)) and middle > 2 * log_knee(sizes)
+    return bool(top > _FAR_ABOVE * middle or (counts and sizes[-2] > 2 * _FAR_ABOVE * middle))
 
 
-def _skew(values: np.ndarray) -> float:
-    gaps = values - values.mean()
-    return float(np.mean(gaps**3) / max(np.mean(gaps**2) ** 1.5, 1e-300))
-
-
-def _tail_is_a_cluster(centred: np.ndarray) -> bool:
-    """Whether most of the tail lies in clusters about as tight as the main one, which a transform would squeeze."""
-    rows = Features.of_rows(centred[:, None])
-    labels = find_groups(rows, np.zeros(1), deep=True)
-    groups = rows.pooled(labels)
+def _tail_is_clusters(centred: np.ndarray) -> bool:
+    """Whether the tail lies in clusters about as tight as the main one, which a transform would only squeeze."""
+    groups = Features.of_rows(centred[:, None]).pooled(_groups(centred, deep=True))
     main = groups.weight.argmax()
     tail = np.arange(len(groups)) != main
-    tight = tail & (groups.radius < 3 * groups.radius[main])
-    return bool(
-        2 * groups.weight[tight].sum() > groups.weight[tail].sum() and abs(_skew(centred[labels == main])) < 1.5
-    )
+    tight = tail & (groups.radius < 3 * groups.radius[main]) & (groups.weight >= 10)
+    return bool(groups.weight[tight].sum() > 0.8 * groups.weight[tail].sum())

@@ -14,7 +14,9 @@ from birchstream.errors import OptionError
 NO_TIME = np.iinfo(np.int64).min
 """Stands for a time that is missing or cannot be read."""
 _FIRST, _LAST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6  # The years 1 to 9999.
-_MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+_MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3, "serial": 86_400e6}
+_SERIAL_1970 = 25_569
+"""Spreadsheets count days from 30 December 1899."""
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 
 _DIRECTIVES = {
@@ -58,7 +60,7 @@ def pattern(spelling: str) -> str:
         used = re.findall("%(.?)", template)
         if set(used) - set(_DIRECTIVES) or not {"Y", "y"} & set(used) or len(set(used)) < len(used):
             raise OptionError(
-                f"time_format {spelling!r} must be s, ms, us or ns, or a pattern with a year, made of "
+                f"time_format {spelling!r} must be s, ms, us, ns, serial, or a pattern with a year, made of "
                 "%Y %y %m %b %d %H %I %M %S %S.%f %p %z and %a."
             )
         template = re.sub(r"[^\w%\s]", _punctuation, template).replace(" ", r"\s+")
@@ -121,7 +123,7 @@ def _from_epoch(counts: np.ndarray, unit: str) -> np.ndarray:
     size = np.abs(counts)
     factor = _MICROSECONDS.get(unit) or np.select([size < 1e11, size < 1e14, size < 1e17], [1e6, 1e3, 1.0], 1e-3)
     with np.errstate(over="ignore"):
-        read = np.rint(counts * factor)
+        read = np.round((counts - _SERIAL_1970) * factor, -3) if unit == "serial" else np.rint(counts * factor)
     return np.where((read >= _FIRST) & (read < _LAST), read, NO_TIME).astype(np.int64)
 
 

@@ -193,3 +193,10 @@ def test_time_format_sets_the_unit_of_small_numbers():
     assert encode(columns, time="t", time_format="ms").times.tolist() == [0, 10_000, 5000]
     with pytest.raises(OptionError, match="time_format"):
         encode(columns, time="t", time_format="dd/mm/yyyy")
+
+
+def test_a_spreadsheet_s_days_are_not_taken_for_seconds():
+    columns = {"ts": [time / 86_400e6 + 25_569 for time in MICROSECONDS], "x": VALUES[:60]}
+    with pytest.raises(DataError, match="--time-format serial"):
+        encode(columns, time="ts")
+    assert encode(columns, time="ts", time_format="serial").times.tolist() == MICROSECONDS

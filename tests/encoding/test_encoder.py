@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from birchstream.encoding import ColumnOptions, Encoder, align
+from birchstream.encoding import ColumnOptions, Encoder, align, raw_rows, stack
 from birchstream.errors import StoreError
 from birchstream.tree.features import Features
 
@@ -183,3 +183,27 @@ def test_shards_align_by_name():
 def test_shards_that_differ_are_refused(columns, options, message):
     with pytest.raises(StoreError, match=message):
         align([infer({"x": [1.0]}), infer(columns, **options)])
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        pa.array([["a"], ["b"]], pa.list_(pa.string_view())),
+        pa.array([[{"a": "b"}], None], pa.list_(pa.struct({"a": pa.string_view()}))),
+        pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int64())),
+        pa.array([[None, None, None], [None]]),
+        pa.array([pa.MonthDayNano([1, 2, 3])] * 2),
+        pa.array([b"\xff", b"\x00"]),
+    ],
+    ids=lambda odd: str(odd.type),
+)
+def test_a_column_of_an_odd_type_rejects_rows_without_crashing(odd):
+    table = pa.table({"x": odd, "y": [1, 2]})
+    encoded = infer({"x": [1], "y": [1]}).encode(stack([table[:1], table[1:]]))
+    assert encoded.reasons[0].as_py().startswith("column 'x'")
+    assert json.loads(raw_rows(table, encoded.rejected)[0].as_py())["y"] == 1
+
+
+def test_a_dotted_key_and_a_nested_one_are_one_column():
+    encoder = infer({"a": [{"b": 1}], "c": [0]})
+    assert learn(encoder, {"a": [{"b": 2}, None], "a.b": [None, 0.5], "c": [0, 0]}).rows.tolist() == [[2, 0], [0.5, 0]]

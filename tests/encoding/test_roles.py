@@ -132,12 +132,11 @@ def test_one_row_is_enough(events):
 
 def test_refusals(events):
     deep = pa.float64()
-    for _ in range(40):
+    for _ in range(70):
         deep = pa.struct({"a": deep})
     for table, message in [
         (pa.table([[1], [2]], names=["a", "a"]), "More than one column is named 'a'"),
-        (pa.table({"a": [{"b": 1}], "a.b": [2]}), "named 'a.b'"),
-        (pa.table({"a": pa.nulls(1, deep)}), "32 levels"),
+        (pa.table({"a": pa.nulls(1, deep)}), "64 levels"),
         (pa.table([pa.nulls(1)] * 20_001, names=list(map(str, range(20_001)))), "20,000 columns"),
         (pa.table({"v": [np.zeros(40_000)]}), "32,768"),
         (events.select(["request"]), "'request': an id"),
@@ -174,3 +173,9 @@ def test_raw_rows_are_json_whatever_they_hold():
 def test_options_import_nothing_heavy():
     code = "import sys; from birchstream.encoding import ColumnOptions; print({'numpy', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("options", [{"weight": "bytes"}, {"ignore": ["bytes"]}, {"features": ["far"]}])
+def test_a_role_that_could_have_no_effect_is_refused(events, options):
+    with pytest.raises(OptionError, match="'bytes'"):
+        roles(events, roles={"bytes": "numeric"}, **options)
