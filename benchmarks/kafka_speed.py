@@ -8,7 +8,7 @@ import argparse
 import io
 import json
 import tempfile
-import timeit
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -120,6 +120,19 @@ def with_kafka_python(broker: str, topic: str, case: str, rows: int) -> None:
         by_hand(lambda: [record.value for part in consumer.poll(50, BATCH).values() for record in part], case, rows)
 
 
+def timed(run: Callable[[], None]) -> np.ndarray:
+    """Seconds of the clock and of the processor."""
+    start = np.array([time.perf_counter(), time.process_time()])
+    run()
+    return np.array([time.perf_counter(), time.process_time()]) - start
+
+
+def report(name: str, rows: int, seconds: np.ndarray) -> None:
+    cells = [f"{rows / clock / 1e6:.2f} ({processor / rows * 1e6:.2f})" for clock, processor in seconds]
+    cells += [f"{seconds[2, 0] / seconds[1, 0]:.1f}x"] if len(seconds) > 2 else ["fails", ""]
+    print("|", " | ".join([name, *cells]), "|", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=" ".join(CASES))
@@ -128,7 +141,8 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--kafka-python", action="store_true", help="also time kafka-python's own poll, once")
     arguments = parser.parse_args()
-    print("| Topic | Source alone | Whole run | confluent-kafka pipeline | Ratio |\n|---|---|---|---|---|")
+    print("Million rows a second (processor microseconds a row)")
+    print("| Topic | Source alone | Whole run | Pipeline by hand | Ratio |\n|---|---|---|---|---|")
     for case in arguments.cases:
         rows = arguments.rows * 4 if case == "arrow" else arguments.rows
         topic = filled_topic(arguments.broker, case, rows)
@@ -138,13 +152,11 @@ def main() -> None:
             runs = [partial(source_alone, *ours), partial(whole_run, *ours)]
             if case != "poison":  # One bad message ends that pipeline.
                 runs.append(partial(with_confluent, arguments.broker, topic, case, rows))
-            seconds = [[timeit.timeit(run, number=1) for run in runs] for _ in range(arguments.repeat)]
-        rates = rows / np.min(seconds, axis=0)
-        cells = [f"{rate:,.0f}" for rate in rates.round(-4)] + [f"{rates[1] / peer:.1f}x" for peer in rates[2:]]
-        print("|", " | ".join([case, *cells]), "|", flush=True)
+            best = np.min([[timed(run) for run in runs] for _ in range(arguments.repeat)], axis=0)
+        report(case, rows, best)
         if arguments.kafka_python:
-            plain = rows / timeit.timeit(partial(with_kafka_python, arguments.broker, topic, case, rows), number=1)
-            print(f"| {case}, kafka-python pipeline | | | {round(plain, -4):,.0f} | {rates[1] / plain:.1f}x |")
+            plain = timed(partial(with_kafka_python, arguments.broker, topic, case, rows))
+            report(f"{case}, beside kafka-python", rows, np.array([*best[:2], plain]))
 
 
 if __name__ == "__main__":

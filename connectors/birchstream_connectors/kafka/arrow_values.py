@@ -11,15 +11,23 @@ from birchstream_connectors.sinks.schemas import conformed, widened
 from birchstream_connectors.tables import plain
 
 
+class TooMuch(Exception):
+    """Compressed values that together hold more than one table should. Decode fewer at a time."""
+
+
 def decode_arrow(values: pa.LargeBinaryArray) -> Decoded:
     tables, rows, bad, reasons = [], np.zeros(len(values), np.int64), [], []
+    cells = size = 0
     for index, value in enumerate(values):
+        if cells > MAX_CELLS or size > 8 * MAX_CELLS:
+            raise TooMuch
         try:
             tables.append(_read(value.as_buffer()))
             rows[index] = tables[-1].num_rows
+            cells, size = cells + _cells(tables[-1]), size + tables[-1].get_total_buffer_size()
         except (pa.ArrowException, OSError, ValueError) as error:
             bad.append(index)
-            reasons.append(f"not valid Arrow IPC: {str(error).splitlines()[0][:200]}")
+            reasons.append(f"not valid Arrow IPC: {str(error)[:200]}")
     return Decoded(stack(tables), np.repeat(np.arange(len(values)), rows), np.array(bad, np.int64), reasons)
 
 
@@ -28,10 +36,14 @@ def _read(value: pa.Buffer) -> pa.Table:
         value = pa.py_buffer(value.to_pybytes())
     opener = pa.ipc.open_file if value[:6].to_pybytes() == b"ARROW1" else pa.ipc.open_stream
     table = opener(value).read_all()
-    if table.num_rows * max(1, table.num_columns) > MAX_CELLS:
+    if _cells(table) > MAX_CELLS:
         raise ValueError(f"more than the limit of {MAX_CELLS:,} cells")
     table.validate(full=True)
     return plain(table)
+
+
+def _cells(table: pa.Table) -> int:
+    return table.num_rows * max(1, table.num_columns)
 
 
 def stack(tables: list[pa.Table]) -> pa.Table:

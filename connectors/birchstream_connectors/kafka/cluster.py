@@ -78,7 +78,7 @@ class Cluster:
         if len({bool(options.sasl_mechanism), bool(options.sasl_username), bool(options.sasl_password)}) > 1:
             raise SourceError("A SASL login needs all of sasl_mechanism, sasl_username and sasl_password.")
         secure = options.tls or options.tls_ca or options.tls_cert or options.tls_key
-        self._tls = tls_context(options) if secure else None
+        self._tls = tls_context(options, options.tls_ca) if secure else None
         self._brokers = list(self._seeds)
         self._controller = self._seeds[0]
         self._idle: defaultdict[Broker, list[Connection]] = defaultdict(list)
@@ -105,7 +105,8 @@ class Cluster:
             except OSError as error:
                 # Brokers hang up on idle connections and expired logins; only a new connection's failure counts.
                 if not reused or isinstance(error, TimeoutError):
-                    raise Unavailable(f"{broker}: {error.strerror or error}") from None
+                    origin = "" if broker in self._seeds else ", which the cluster advertises"
+                    raise Unavailable(f"{broker}{origin}: {error.strerror or error}") from None
             finally:
                 with self._lock:
                     self._busy.remove(connection)

@@ -8,9 +8,10 @@ import io
 import socket
 import ssl
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 from kafka import errors
 from kafka.net.sasl import get_sasl_mechanism
 from kafka.protocol.broker_version_data import BrokerVersionData
@@ -43,13 +44,13 @@ def reveal(secret: SecretStr | None) -> str:
     return secret.get_secret_value() if secret else ""
 
 
-def tls_context(options: KafkaOptions) -> ssl.SSLContext:
+def tls_context(options: KafkaOptions, authority: Path | None) -> ssl.SSLContext:
     """A context that verifies the server's certificate and name."""
     if options.tls_key and not options.tls_cert:
         raise SourceError("tls_key needs tls_cert.")
-    files = f"tls_ca {options.tls_ca}"
+    files = f"the certificates in {authority}"
     try:
-        context = ssl.create_default_context(cafile=options.tls_ca)
+        context = ssl.create_default_context(cafile=authority)
         if options.tls_cert:
             files = f"tls_cert {options.tls_cert} with its key (is tls_key or tls_key_password wrong?)"
             context.load_cert_chain(options.tls_cert, options.tls_key, reveal(options.tls_key_password))
@@ -135,7 +136,7 @@ class Connection:
 
     def _receive(self, size: int) -> memoryview:
         assert self._socket
-        whole = rest = np.empty(size, np.uint8).data
+        whole = rest = memoryview(pa.allocate_buffer(size)).cast("B")  # Arrow's pool reuses its pages.
         while len(rest):
             if not (count := self._socket.recv_into(rest)):
                 raise ConnectionError("it closed the connection")

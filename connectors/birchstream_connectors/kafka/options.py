@@ -42,6 +42,9 @@ class KafkaOptions(BaseModel):
     )
     sasl_username: str | None = Field(default=None, description="The SASL user.")
     sasl_password: SecretStr | None = Field(default=None, description="The SASL password.")
+    registry_ca: Path | None = Field(
+        default=None, description="The certificates to trust for the Schema Registry (PEM)."
+    )
     registry_username: str | None = Field(default=None, description="The Schema Registry's user.")
     registry_password: SecretStr | None = Field(default=None, description="The Schema Registry's password.")
 

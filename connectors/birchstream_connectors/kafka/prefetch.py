@@ -175,5 +175,4 @@ class Prefetcher:
         for cursor in cursors:
             cursor.failing = True
             self._unserved.add(str(cursor.partition))
-        if self._unserved:
-            self._outage.note(error)
+        self._outage.note(error)

@@ -36,9 +36,7 @@ class Registry:
     def __init__(self, options: KafkaOptions, closed: threading.Event) -> None:
         self._options, self._closed = options, closed
         self._url = (options.schema_registry or "").rstrip("/")
-        self._tls = tls_context(options) if self._url.startswith("https") else None
-        if self._tls:
-            self._tls.load_default_certs()  # A private authority for the brokers may sit beside a public registry.
+        self._tls = tls_context(options, options.registry_ca) if self._url.lower().startswith("https") else None
         self._schemas: dict[bytes, Schema] = {}
         self._lock = threading.Lock()
         self._outage = Outage(f"The Schema Registry at {self._url}")

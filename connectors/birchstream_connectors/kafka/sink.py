@@ -21,8 +21,7 @@ from birchstream_connectors.kafka.cluster import Cluster, MissingTopic, Outage, 
 from birchstream_connectors.kafka.connection import Unavailable, check
 from birchstream_connectors.kafka.options import KafkaOptions
 from birchstream_connectors.records import unpack
-from birchstream_connectors.sinks.cells import as_json
-from birchstream_connectors.sinks.cells import plain_value
+from birchstream_connectors.sinks.cells import as_json, plain_value
 from birchstream_connectors.source import SourceError
 
 BATCH_BYTES = 900_000

@@ -7,11 +7,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from birchstream_connectors.kafka.arrow_values import TooMuch
 from birchstream_connectors.kafka.batches import Records
 from birchstream_connectors.kafka.cluster import Cluster, chosen
 from birchstream_connectors.kafka.cursors import Cursor, open_cursors
@@ -27,6 +28,14 @@ MAX_REQUESTS = 32
 HEARTBEAT_SECONDS = 0.1
 PROOF_VALUES = 100
 """A topic that opens with this many values, none of them readable, is taken to be in another encoding."""
+
+
+class _Job(NamedTuple):
+    chunk: Future
+    cursor: Cursor
+    records: Records
+    lag: int
+    progress: float | None
 
 
 class KafkaSource:
@@ -75,17 +84,20 @@ class KafkaSource:
         return open_cursors(self._cluster, chosen(self._cluster.partitions(), self._options), positions)
 
     def _chunks(self, prefetcher: Prefetcher) -> Iterator[Chunk]:
-        decoding: deque[tuple[Future, int, float | None]] = deque()
+        decoding: deque[_Job] = deque()
         last = time.monotonic()
         while not self._cluster.closed.is_set():
             prefetcher.collect()
             while len(decoding) <= DECODERS and (taken := prefetcher.take()):
-                job = self._submit(self._decoders, self._decode, *taken)
-                decoding.append((job, prefetcher.lag(), prefetcher.progress()))
+                decoding.append(self._start_decoding(*taken, prefetcher.lag(), prefetcher.progress()))
             pause = prefetcher.request()
-            if decoding and decoding[0][0].done():
-                job, lag, progress = decoding.popleft()
-                yield replace(job.result(), lag=lag, progress=progress)
+            if decoding and decoding[0].chunk.done():
+                chunk, cursor, records, lag, progress = decoding.popleft()
+                if isinstance(chunk.exception(), TooMuch):
+                    halves = records[len(records) // 2 :], records[: len(records) // 2]
+                    decoding.extendleft(self._start_decoding(cursor, half, lag, progress) for half in halves)
+                    continue
+                yield replace(chunk.result(), lag=lag, progress=progress)
             elif not decoding and prefetcher.exhausted():
                 return
             elif (due := last + HEARTBEAT_SECONDS - time.monotonic()) > 0:
@@ -94,6 +106,9 @@ class KafkaSource:
             else:
                 yield Chunk(pa.table({}), lag=None if decoding else prefetcher.lag())
             last = time.monotonic()
+
+    def _start_decoding(self, cursor: Cursor, records: Records, lag: int, progress: float | None) -> _Job:
+        return _Job(self._submit(self._decoders, self._decode, cursor, records), cursor, records, lag, progress)
 
     def _decode(self, cursor: Cursor, records: Records) -> Chunk:
         stream, values, offsets, timestamps = str(cursor.partition), records.values, records.offsets, records.timestamps

@@ -71,7 +71,7 @@ def test_reading_outlasts_a_login_that_expires(broker):
         ("tls", False, {"tls": True}, "Cannot trust the broker"),
         ("mtls", True, {}, "client certificate"),
         ("plain", True, {}, "does it use TLS"),
-        ("tls", False, {"tls_ca": "absent.pem"}, "Cannot load tls_ca absent.pem"),
+        ("tls", False, {"tls_ca": "absent.pem"}, "Cannot load the certificates in absent.pem"),
     ],
 )
 def test_a_wrong_setting_is_named(broker, listener, trusted, options, message):

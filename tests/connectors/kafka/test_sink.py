@@ -17,7 +17,7 @@ def test_rows_reach_a_new_topic_in_order(broker):
     topic = f"new-{uuid.uuid4().hex}"
     table = pa.table({"n": np.arange(60_000), "text": ['é "quoted"\n', None] * 30_000, "x": [np.nan, 0.1] * 30_000})
     with KafkaSink(broker.url(topic), KafkaOptions()) as sink:
-        for part in (table[:0], table[:10], table[10:]):
+        for part in (table[:0], table[:1], table[1:]):
             sink.write(part)
     messages = consume(broker, topic)
     expected = [{**row, "x": 0.1 if row["n"] % 2 else None} for row in table.to_pylist()]

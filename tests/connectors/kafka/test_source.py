@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import threading
 import time
@@ -8,9 +9,11 @@ from datetime import UTC, datetime
 import confluent_kafka
 import kafka
 import numpy as np
+import pyarrow as pa
 import pytest
+from kafka.protocol.broker_version_data import BrokerVersionData
 
-from birchstream_connectors.kafka import KafkaOptions, KafkaSource, partitions_of
+from birchstream_connectors.kafka import KafkaOptions, KafkaSink, KafkaSource, connection, partitions_of
 from birchstream_connectors.source import SourceError
 from tests.broker import free_port, java
 from tests.connectors.kafka.helpers import (
@@ -309,6 +312,30 @@ def test_no_broker_at_the_start():
     port = free_port()
     with pytest.raises(SourceError, match=f"Cannot reach Kafka at 127.0.0.1:{port} within 0.3 s.*refused"):
         read_all(f"kafka://127.0.0.1:{port}/events", broker_timeout=0.3)
+
+
+def test_a_server_that_never_answers_or_is_not_kafka():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"kafka://127.0.0.1:{server.getsockname()[1]}/events"
+        with closing(KafkaSource(url)) as source:
+            chunks = source.read({})
+            next(chunks)
+            with server.accept()[0] as peer, pytest.raises(SourceError, match="does not answer as a Kafka broker"):
+                peer.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+                list(chunks)
+        with pytest.raises(SourceError, match="timed out"):
+            read_all(url, broker_timeout=0.3)
+
+
+def test_the_protocol_of_kafka_2_1_which_has_no_topic_ids(broker, monkeypatch):
+    monkeypatch.setattr(connection, "BrokerVersionData", lambda api_versions: BrokerVersionData((2, 1)))
+    topic = broker.create_topic(2)
+    with KafkaSink(broker.url(topic)) as sink:
+        sink.write(pa.table({"n": range(10)}))
+    chunks = read_all(broker.url(topic))
+    assert column(chunks) == list(range(10))
+    assert positions(chunks)[f"{topic}/0"] == {"offset": 10, "first": 0, "topic_id": None}
+    assert column(read_all(broker.url(topic), positions(chunks))) == []
 
 
 def test_one_dead_address_among_the_brokers(broker):

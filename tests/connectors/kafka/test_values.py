@@ -2,6 +2,7 @@ import base64
 import gzip
 import json
 import pickle
+import ssl
 import threading
 import uuid
 from contextlib import closing
@@ -10,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pyarrow as pa
 import pytest
 
-from birchstream_connectors.kafka import KafkaOptions, KafkaSource
+from birchstream_connectors.kafka import KafkaOptions, KafkaSource, arrow_values
 from birchstream_connectors.source import SourceError
 from tests.broker import free_port
 from tests.connectors.kafka.helpers import avro, column, event, events, ipc, produce, read_all, record, rejected, rows
@@ -102,6 +103,15 @@ def test_arrow_values(broker):
     assert [row["reason"][:19] for row in rejected(chunks)] == ["not valid Arrow IPC"]
 
 
+def test_arrow_values_that_expand_come_a_few_at_a_time(broker, monkeypatch):
+    monkeypatch.setattr(arrow_values, "MAX_CELLS", 2500)
+    tables = [pa.table({"n": range(start, start + 1000)}) for start in range(0, 20_000, 1000)]
+    chunks = read_all(topic_with(broker, [*map(ipc, tables), ipc(pa.table({"n": pa.nulls(2501)}))]))
+    assert column(chunks) == list(range(20_000)) and max(len(chunk.table) for chunk in chunks) == 3000
+    assert all(chunk.positions[chunk.stream]["offset"] > chunk.offsets[-1] for chunk in chunks if len(chunk.table))
+    assert ["limit of 2,500 cells" in row["reason"] for row in rejected(chunks)] == [True]
+
+
 def test_avro_by_a_schema_file(broker, tmp_path):
     (schema := tmp_path / "event.avsc").write_text(json.dumps(FIRST))
     values = [avro(FIRST, {"n": n}) for n in (0, -1, 300)]
@@ -131,6 +141,17 @@ def test_every_wire_format_of_a_registry_that_is_down_at_first(broker, registry)
     assert column(chunks) == list(range(7)) and rows(chunks)[1]["place"] == {"lat": 0.5}
     unknown, protobuf, cut = (row["reason"] for row in rejected(chunks))
     assert "schema 9" in unknown and "Protobuf" in protobuf and "not Avro" in cut
+
+
+def test_a_registry_behind_tls_is_verified(broker, registry):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(broker.certificate, broker.key)
+    registry.get_request = lambda: (context.wrap_socket(registry.socket.accept()[0], server_side=True), None)
+    options = {**registry.options, "schema_registry": f"https://127.0.0.1:{registry.server_port}"}
+    url = topic_with(broker, [prefixed(1, avro(FIRST, {"n": 1}))])
+    with pytest.raises(SourceError, match="certificate verify failed"):
+        read_all(url, **options, broker_timeout=1)
+    assert column(read_all(url, **options, registry_ca=broker.certificate)) == [1]
 
 
 def test_json_behind_a_prefix_needs_no_registry(broker):
