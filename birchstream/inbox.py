@@ -30,10 +30,12 @@ class Inbox:
         return Inbox, (self.emptied(), self.trail)
 
     def takes(self, X: Any, follow: bool, threads: int) -> bool:
-        """Keep a copy of `X` if it is a small array of usable rows. `follow` asks for its trail."""
+        """Take `X` if it is a plain array of usable rows. `follow` asks for its trail."""
         if type(X) is not np.ndarray or X.shape[1:] != self._rows.shape[1:] or X.dtype.kind not in "fiu":
             return False
-        if not 0 < 4 * len(X) <= self._room:
+        if 4 * len(X) > self._room:
+            return X.dtype == np.float64 and X.flags.c_contiguous and self._passes_on(X, follow, threads)
+        if not len(X):
             return False
         if self._count + len(X) > self._room:
             self.emptied()
@@ -43,6 +45,12 @@ class Inbox:
             return False
         self._last, self._count, self._follow, self._threads = start, stop, follow, threads
         return True
+
+    def _passes_on(self, X: np.ndarray, follow: bool, threads: int) -> bool:
+        trail = Trail() if follow else None
+        if taken := self.emptied().add(X, threads=threads, trail=trail, check=True):
+            self.trail = trail
+        return taken
 
     def emptied(self) -> Tree:
         """The tree, once it has every row."""

@@ -25,6 +25,9 @@ _ROOT = Path(__file__).parent
 _IMPORT = re.compile(r"^from birchstream([\w.]*) import ([\w, ]*)", re.MULTILINE)
 _under_way: list[None] = []
 
+as_index = cast(Callable[[Any], int], np.int64)
+"""Widens an int32 in a kernel, so that the helper that takes it is not compiled a second time."""
+
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It runs without the GIL, and cannot allocate arrays.
@@ -51,7 +54,7 @@ def inline(function: Function) -> Function:
 
 def readonly(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """A contiguous read-only view, so that a kernel compiles once for both Arrow's buffers and NumPy's."""
-    view = np.ascontiguousarray(array, dtype).view()
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.setflags(write=False)
     return view
 

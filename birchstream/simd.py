@@ -13,13 +13,17 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
 """Lanes of float32 in a vector."""
 WIDE_LANES = 8
 """Lanes of float64 in a vector."""
+
+MANY_REGISTERS = "+avx512f" in (config.CPU_FEATURES or ("" if config.CPU_NAME else get_host_cpu_features()))
+"""Whether 32 whole vectors fit in registers."""
 
 _I32 = ir.IntType(32)
 
@@ -170,6 +174,17 @@ def put(_: Any, array: Any, at: Any, value: Any) -> Any:
 
 
 @intrinsic
+def fetch_add(_: Any, array: Any, at: Any, amount: Any) -> Any:
+    """Add to an integer that threads share, and return what it was. Earlier writes become visible with it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments, cgutils.intp_t(1))
+        return builder.atomic_rmw("add", address, context.cast(builder, arguments[2], amount, array.dtype), "acq_rel")
+
+    return array.dtype(array, at, amount), generate
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, at: Any) -> Any:
     """Start to fetch the cache line of a flat index, which may lie outside the array."""
 
@@ -181,16 +196,29 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
     return types.void(array, at), generate
 
 
+def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    vector = signature.return_type
+    address = _address(context, builder, signature, arguments, cgutils.intp_t(vector.lanes))
+    return builder.load(builder.bitcast(address, context.get_value_type(vector).as_pointer()), align=1)
+
+
 @intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
     """The vector that starts at a flat index."""
+    return _full_vector(array.dtype)(array, at), _load
+
+
+@intrinsic
+def load_joined(_: Any, array: Any, starts: Any, offset: Any) -> Any:
+    """For a tuple of one or two flat indices, the vectors that start `offset` after each, joined."""
     vector = _full_vector(array.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments, cgutils.intp_t(vector.lanes))
-        return builder.load(builder.bitcast(address, context.get_value_type(vector).as_pointer()), align=1)
+        places = [builder.add(start, arguments[2]) for start in cgutils.unpack_tuple(builder, arguments[1])]
+        parts = [_load(context, builder, vector(array, types.intp), (arguments[0], at)) for at in places]
+        return _shuffle(builder, parts[0], parts[-1], list(range(len(parts) * vector.lanes)))
 
-    return vector(array, at), generate
+    return Vector(array.dtype, starts.count * vector.lanes)(array, starts, types.intp), generate
 
 
 @intrinsic
@@ -238,6 +266,32 @@ def splat(_: Any, value: Any) -> Any:
     return vector(value), lambda context, builder, _, arguments: _broadcast(
         context, builder, arguments[0], value, vector
     )
+
+
+@intrinsic
+def like(_: Any, vector: Any, value: Any) -> Any:
+    """A vector of the same type as another, with `value` in every lane."""
+    return _lanewise(_same, lambda builder, kind, other, values: values, vector, value)
+
+
+@intrinsic
+def join(_: Any, low: Any, high: Any) -> Any:
+    """Two vectors as one of twice the lanes."""
+    picks = list(range(2 * low.lanes))
+    return Vector(low.dtype, len(picks))(low, high), lambda _, builder, __, both: _shuffle(builder, *both, picks)
+
+
+@intrinsic
+def least_half(_: Any, vector: Any) -> Any:
+    """Of joined vectors, the smaller in each lane. Any other vector is returned as it is."""
+    full = _full_vector(vector.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        starts = range(0, vector.lanes, full.lanes)
+        parts = [_shuffle(builder, arguments[0], arguments[0], list(range(at, at + full.lanes))) for at in starts]
+        return _pick("<")(builder, full, parts[0], parts[-1])
+
+    return full(vector), generate
 
 
 @intrinsic

@@ -58,6 +58,11 @@ def over_rows(task: Callable[[int, int], Any], count: int, width: int, threads: 
     return together([functools.partial(task, *span) for span in shares(count, width, 4 * threads)], threads)
 
 
+def in_background(threads: int, task: Callable[..., Any], *arguments: Any) -> None:
+    """Offer a task to the other threads. Nobody waits for it, so the caller must be able to do without."""
+    _pool(threads - 1).submit(task, *arguments)
+
+
 @functools.cache
 def _pool(size: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="birchstream")

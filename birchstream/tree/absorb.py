@@ -1,6 +1,6 @@
 """Adding rows to leaf entries.
 
-Within a block the routing copy is frozen. `absorb_routed` adds each row that its entry accepts, and the others wait
+Within a block the routing copy is frozen. `absorb_group` adds each row that its entry accepts, and the others wait
 for `insert`, which takes them one by one when the block ends and may open entries.
 """
 
@@ -9,15 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from birchstream import simd
-from birchstream.jit import inline, kernel
+from birchstream.jit import as_index, inline, kernel
 from birchstream.simd import WIDE_LANES
-from birchstream.tree.arrays import DEBT, ENTRIES, ERROR, LAID, NODES, WEIGHT, Arrays, Scratch
+from birchstream.tree.arrays import DEBT, ENTRIES, ERROR, GAP, LAID, NODES, WEIGHT, Arrays, Scratch
 from birchstream.tree.features import add_row
 from birchstream.tree.nodes import attach, has_spare_nodes, nearest_child, nearest_leaf, refresh_slot
 from birchstream.tree.panels import squared_distance
-from birchstream.tree.routing import group_by_node, route_group
+from birchstream.tree.routing import Batch, route_group
 
 REFUSED = -1
+_OUT_OF_PLACE = 2.0**14
+"""A row this many times farther than an entry's own rows and first neighbour, squared, would drag it from them."""
+_AHEAD, _CACHED = 4, 2**15
+"""Entries are fetched so many rows ahead, once the tree has more cells than stay in the cache."""
 _STALE = 1.5
 """An entry's routing copy is rewritten when its weight has grown by this factor."""
 
@@ -47,16 +51,18 @@ def _try_to_absorb(
 ) -> bool:
     book, at = tree.book, entry * 8
     held = simd.get(book, at + WEIGHT)
-    share = weight / (held + weight)
+    inverse = 1.0 / (held + weight)
     distance = squared_distance(rows, row, tree.mean, entry, tree.scale)
-    rise = distance * share * held
+    rise = distance * (weight * inverse) * held
     error = simd.get(book, at + ERROR) + rise
     if distance > 0.0:
         if rule.fixed:
             if error > rule.error_per_weight * (held + weight - rule.unpaired):
                 return False
         else:
-            if distance > rule.reach:
+            if distance > rule.reach or distance > _OUT_OF_PLACE * max(
+                simd.get(book, at + GAP), simd.get(book, at + ERROR) * inverse
+            ):
                 return False
             owed = simd.get(book, at + DEBT)
             debt = owed + rise * rule.debt_per_error + weight * rule.debt_per_weight
@@ -69,35 +75,28 @@ def _try_to_absorb(
     return True
 
 
-@kernel
-def absorb_routed(
-    tree: Arrays,
-    rows: np.ndarray,
-    weights: np.ndarray,
-    homes: np.ndarray,
-    rule: Rule,
-    nulls: bool,
-    share: tuple[int, int],
-    scratch: Scratch,
-    entries: np.ndarray,
-) -> None:
-    """Absorb rows in their leaves `homes`, and write to `entries` where each went, or REFUSED.
+@inline
+def _fetch_entry(tree: Arrays, entry: int) -> None:
+    stride = tree.mean.shape[1]
+    simd.prefetch(tree.book, entry * 8)
+    for at in range(entry * stride, entry * stride + min(stride, 64), WIDE_LANES):
+        simd.prefetch(tree.mean, at)
+        simd.prefetch(tree.ssd, at)
 
-    `share` is a range of the rows as sorted by leaf: this call takes the leaves that start in it. So threads never
-    meet at an entry, and each entry sees its rows in the stream's order.
-    """
-    group_by_node(tree, homes, scratch)
-    start = 0
-    for node in range(tree.counts[NODES]):
-        stop = np.int64(scratch.ends[node])
-        if stop > start and share[0] <= start < share[1]:
-            route_group(tree, node, rows, start, stop, nulls, scratch, entries)
-            for at in range(start, stop):
-                row = simd.get(scratch.order, at)
-                entry, weight = simd.get(entries, row), simd.get(weights, row)
-                if not _try_to_absorb(tree, entry, rows, row, weight, rule, rule.near, nulls):
-                    simd.put(entries, row, REFUSED)
-        start = stop
+
+@inline
+def absorb_group(tree: Arrays, leaf: int, batch: Batch, start: int, stop: int, rule: Rule, scratch: Scratch) -> None:
+    """Absorb the rows `order[start:stop]` in a leaf, and write to `placed` where each went, or REFUSED."""
+    rows, entries, order = batch.rows, batch.placed, scratch.order
+    crowded = tree.counts[ENTRIES] * tree.mean.shape[1] > _CACHED
+    route_group(tree, leaf, batch, start, stop, False, scratch)
+    for at in range(start, stop):
+        if crowded and at + _AHEAD < stop:
+            _fetch_entry(tree, simd.get(entries, at + _AHEAD))
+        row = simd.get(order, at)
+        entry, weight = simd.get(entries, at), simd.get(batch.weights, row)
+        if not _try_to_absorb(tree, entry, rows, row, weight, rule, rule.near, batch.nulls):
+            simd.put(entries, at, REFUSED)
 
 
 @kernel
@@ -129,6 +128,7 @@ def _open_entry(tree: Arrays, rows: np.ndarray, row: int, weight: float, neighbo
     tree.counts[ENTRIES] += 1
     simd.store(tree.book, entry * 8, simd.splat(0.0))
     tree.book[entry, WEIGHT] = weight
+    tree.book[entry, GAP] = squared_distance(rows, row, tree.mean, neighbour, tree.scale) if entry else np.inf
     width, stride = rows.shape[1], tree.mean.shape[1]
     for column in range(0, width, WIDE_LANES):
         to = entry * stride + column
@@ -160,7 +160,7 @@ def insert(
         leaf, entry = nearest_leaf(tree, rows, row, scratch.staged), 0
         if tree.size[leaf]:
             slot = nearest_child(tree, leaf, rows, row, scratch.staged)
-            entries[row] = entry = np.int64(tree.child[leaf, slot])
+            entries[row] = entry = as_index(tree.child[leaf, slot])
             if _try_to_absorb(tree, entry, rows, row, weights[row], rule, 0.0, nulls):
                 if rule.fixed or tree.book[entry, WEIGHT] >= _STALE * tree.book[entry, LAID]:
                     refresh_slot(tree, leaf, slot, scratch.staged)
@@ -178,7 +178,7 @@ def refresh_stale(tree: Arrays, scratch: Scratch) -> float:
     error = 0.0
     for node in range(tree.counts[NODES]):
         if tree.level[node] == 0:
-            for slot in range(np.int64(tree.size[node])):
+            for slot in range(as_index(tree.size[node])):
                 at = tree.child[node, slot] * 8
                 error += simd.get(tree.book, at + ERROR)
                 if simd.get(tree.book, at + WEIGHT) >= _STALE * simd.get(tree.book, at + LAID):

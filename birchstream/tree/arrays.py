@@ -18,6 +18,8 @@ DEBT = 2
 """How near the entry is to opening a neighbour, from 0 to 1."""
 LAID = 3
 """The weight at which the routing copy was last written."""
+GAP = 4
+"""The squared distance from the nearest entry when this one was opened."""
 
 # Items of `counts`.
 ENTRIES, NODES, ROOT = 0, 1, 2
@@ -114,7 +116,7 @@ def scratch(arrays: Arrays, rows: int) -> Scratch:
     slots = arrays.child.shape[1] + LANES
     return Scratch(
         staged=staging_area(arrays.panels.shape[1]),
-        order=np.empty(rows, np.int32),
+        order=np.zeros(rows, np.int32),
         ends=np.empty(len(arrays.level), np.int32),
         numbers=np.empty(slots),
         lanes=np.zeros((9, slots), np.float32),

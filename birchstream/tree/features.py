@@ -6,6 +6,7 @@ combined by the pairwise update of Chan, Golub and LeVeque, and never subtracted
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -125,7 +126,7 @@ class Features:
 
 
 @inline
-def _combine(mean: simd.Vector, ssd: simd.Vector, other: simd.Vector, weight: simd.Vector, share: simd.Vector) -> tuple:
+def _combine(mean: simd.Vector, ssd: simd.Vector, other: simd.Vector, weight: Any, share: Any) -> tuple:
     """Chan's update of some columns of a feature of `weight`, by a mean `other` with `share` of the joint weight."""
     gap = other - mean
     return simd.fma(gap, share, mean), simd.fma(gap * share, gap * weight, ssd)

@@ -21,8 +21,8 @@ def fill_gaps(features: Features, scale: np.ndarray) -> Features:
     patchy = np.flatnonzero(known.any(axis=0) & ~known.all(axis=0))
     whole = known[:, patchy].all(axis=1)
     searches: dict[bytes, list[int]] = {}
-    common = 4 * whole.sum() >= len(whole)
-    for column in patchy:
+    common = 4 * whole.sum() >= len(known)
+    for column in patchy.tolist():
         searches.setdefault((whole if common else known[:, column]).tobytes(), []).append(column)
     for pattern, columns in searches.items():
         gives = np.frombuffer(pattern, bool)
@@ -30,6 +30,6 @@ def fill_gaps(features: Features, scale: np.ndarray) -> Features:
         if len(searches) > 8:
             donors = donors[:: len(donors) // _MOST_DONORS + 1]
         nearest = donors[Nearest(rough[donors], scale).find(rows[takers], nulls=True)[0]]
-        cells = np.ix_(takers, columns)
-        mean[cells] = np.where(known[cells], mean[cells], rough[np.ix_(nearest, columns)])
+        cells = takers[:, None], columns
+        mean[cells] = np.where(known[cells], mean[cells], rough[nearest[:, None], columns])
     return Features(features.weight, mean, features.ssd, features.present)

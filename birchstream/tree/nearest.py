@@ -20,6 +20,7 @@ from birchstream.tree.panels import (
     tile_keys,
 )
 
+_NEXT_TILE = np.arange(TILE, dtype=np.int32)
 _TRIAL, _KINDS = 512, 512
 _TRUSTED = 2.0**-26
 """A squared distance under this share of the squared distance from the origin is too fine for float32."""
@@ -151,10 +152,8 @@ def _search(
             stage(staged, place, rows, start + place, origin, factor, 0)
         for first in range(0, len(points), SLOTS):
             count = min(SLOTS, len(points) - first)
-            if nulls:
-                keys = tile_keys(panels, first // LANES, count, staged, True)
-            else:
-                keys = tile_keys(panels, first // LANES, count, staged, False)
+            ahead = 0 if first == 0 and rows.shape[1] >= TILE else -1
+            keys = tile_keys(panels, first // LANES, count, staged, nulls, (rows[start + size :], _NEXT_TILE, ahead))
             for place in range(size):
                 key = np.int64(simd.lane(keys, place))
                 ranked = (key // SLOTS << 32) + first + key % SLOTS

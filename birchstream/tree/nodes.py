@@ -8,7 +8,7 @@ out, which a split or a rebuild does; BIRCH updates them for every row.
 import numpy as np
 
 from birchstream import simd
-from birchstream.jit import helper, inline
+from birchstream.jit import as_index, helper, inline
 from birchstream.simd import LANES, WIDE_LANES
 from birchstream.tree.arrays import LAID, NODES, ROOT, WEIGHT, Arrays, Scratch
 from birchstream.tree.panels import REACH, SLOTS, TILE, row_key, squared_distance, stage
@@ -70,7 +70,7 @@ def slot_of(tree: Arrays, node: int, key: int, rows: np.ndarray, row: int) -> in
 def nearest_child(tree: Arrays, node: int, rows: np.ndarray, row: int, staged: np.ndarray) -> int:
     stage(staged, 0, rows, row, tree.origin, tree.factor, node)
     return slot_of(
-        tree, node, row_key(tree.panels, first_panel(tree, node), np.int64(tree.size[node]), staged), rows, row
+        tree, node, row_key(tree.panels, first_panel(tree, node), as_index(tree.size[node]), staged), rows, row
     )
 
 
@@ -78,7 +78,7 @@ def nearest_child(tree: Arrays, node: int, rows: np.ndarray, row: int, staged: n
 def nearest_leaf(tree: Arrays, rows: np.ndarray, row: int, staged: np.ndarray) -> int:
     node = tree.counts[ROOT]
     while tree.level[node] > 0:
-        node = np.int64(tree.child[node, nearest_child(tree, node, rows, row, staged)])
+        node = as_index(tree.child[node, nearest_child(tree, node, rows, row, staged)])
     return node
 
 
@@ -146,12 +146,12 @@ def lay_out(tree: Arrays, node: int, staged: np.ndarray) -> None:
 
     The origin is the child nearest the centre: one wild child drags the centre away from all the others.
     """
-    size, width = np.int64(tree.size[node]), tree.panels.shape[1]
+    size, width = as_index(tree.size[node]), tree.panels.shape[1]
     points = _children(tree, node)[1]
     tree.node_book[node, WEIGHT] = _average(tree, node, size - size, size, tree.center)
     middle, least, most = tree.child[node, 0], np.inf, 0.0
     for slot in range(size):
-        distance = _distance(points, np.int64(tree.child[node, slot]), tree.center, node, tree.scale)
+        distance = _distance(points, as_index(tree.child[node, slot]), tree.center, node, tree.scale)
         most = max(most, distance)
         if distance < least:
             middle, least = tree.child[node, slot], distance
@@ -166,7 +166,7 @@ def lay_out(tree: Arrays, node: int, staged: np.ndarray) -> None:
 
 @inline
 def refresh_slot(tree: Arrays, node: int, slot: int, staged: np.ndarray) -> None:
-    if not _write_slots(tree, node, slot, np.int64(1), staged):
+    if not _write_slots(tree, node, slot, as_index(1), staged):
         lay_out(tree, node, staged)
 
 
@@ -200,12 +200,12 @@ def _divide(tree: Arrays, node: int, leaning: np.ndarray) -> int:
 
     It starts from BIRCH's far pair of children. The node's centre and origin serve as the two means.
     """
-    points, size = _children(tree, node)[1], np.int64(tree.size[node])
+    points, size = _children(tree, node)[1], as_index(tree.size[node])
     copy_row(tree.origin, node, tree.center, node)
     for into, away_from in ((tree.center, tree.origin), (tree.origin, tree.center)):
         farthest, most = tree.child[node, 0], -1.0
         for slot in range(size):
-            distance = _distance(points, np.int64(tree.child[node, slot]), away_from, node, tree.scale)
+            distance = _distance(points, as_index(tree.child[node, slot]), away_from, node, tree.scale)
             if distance > most:
                 farthest, most = tree.child[node, slot], distance
         copy_row(into, node, points, farthest)
@@ -216,7 +216,7 @@ def _divide(tree: Arrays, node: int, leaning: np.ndarray) -> int:
             _average(tree, node, cut, size, tree.origin)
         cut = 0
         for slot in range(size):
-            child = np.int64(tree.child[node, slot])
+            child = as_index(tree.child[node, slot])
             lean = _distance(points, child, tree.center, node, tree.scale)
             lean -= _distance(points, child, tree.origin, node, tree.scale)
             cut += lean < 0
@@ -246,10 +246,10 @@ def attach(tree: Arrays, node: int, child: int, scratch: Scratch) -> None:
             _append(tree, tree.counts[ROOT], node)
             lay_out(tree, tree.counts[ROOT], staged)
         else:
-            refresh_slot(tree, np.int64(tree.parent[node]), slot_in_parent(tree, node), staged)
-        node = np.int64(tree.parent[node])
+            refresh_slot(tree, as_index(tree.parent[node]), slot_in_parent(tree, node), staged)
+        node = as_index(tree.parent[node])
         _append(tree, node, sibling)
-    slot = np.int64(tree.size[node] - 1)
+    slot = as_index(tree.size[node] - 1)
     if slot % LANES == 0:
         _clear_last_panel(tree, node)
     if slot:

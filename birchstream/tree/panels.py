@@ -55,7 +55,7 @@ def stage(
 
 @inline
 def _add_square(total: simd.Vector, points: simd.Vector, value: float, nulls: bool) -> simd.Vector:
-    values = simd.splat(value)
+    values = simd.like(points, value)
     gap = points - values
     if nulls:
         return simd.where(values == values, simd.fma(gap, gap, total), total)
@@ -63,17 +63,15 @@ def _add_square(total: simd.Vector, points: simd.Vector, value: float, nulls: bo
 
 
 @inline
-def tile_distances(
-    panels: np.ndarray, panel: int, staged: np.ndarray, nulls: bool, upcoming: tuple | None = None
-) -> tuple:
-    """The squared distances from each staged row to the 16 points of a panel.
+def tile_distances(panels: np.ndarray, starts: tuple, staged: np.ndarray, nulls: bool, upcoming: tuple | None) -> tuple:
+    """The squared distances from each staged row to the points of the one or two panels at flat indices `starts`.
 
     Memory is idle meanwhile, so it fetches `upcoming`: a table, row numbers, and where the next tile's start.
     """
     width, stride = panels.shape[1], staged.shape[1]
-    d0 = d1 = d2 = d3 = d4 = d5 = d6 = d7 = simd.splat(np.float32(0.0))
+    d0 = d1 = d2 = d3 = d4 = d5 = d6 = d7 = simd.like(simd.load_joined(panels, starts, 0), 0.0)
     for column in range(width):
-        points = simd.load(panels, (panel * width + column) * LANES)
+        points = simd.load_joined(panels, starts, column * LANES)
         if upcoming is not None:
             rows, order, start = upcoming
             if start >= 0:
@@ -91,29 +89,40 @@ def tile_distances(
 
 @inline
 def closer(keys: simd.Vector, distances: simd.Vector, slots: simd.Vector) -> simd.Vector:
-    return simd.minimum(keys, simd.bits(distances) & _DISTANCE_BITS | slots)
+    return simd.minimum(keys, simd.least_half(simd.bits(distances) & _DISTANCE_BITS | slots))
+
+
+@inline
+def _all_closer(k: tuple, d: tuple, slots: simd.Vector) -> tuple:
+    low = closer(k[0], d[0], slots), closer(k[1], d[1], slots), closer(k[2], d[2], slots), closer(k[3], d[3], slots)
+    high = closer(k[4], d[4], slots), closer(k[5], d[5], slots), closer(k[6], d[6], slots), closer(k[7], d[7], slots)
+    return low + high
 
 
 @inline
 def tile_keys(
-    panels: np.ndarray, first: int, count: int, staged: np.ndarray, nulls: bool, upcoming: tuple | None = None
+    panels: np.ndarray, first: int, count: int, staged: np.ndarray, nulls: bool, upcoming: tuple
 ) -> simd.Vector:
     """For each staged row, the key of the nearest of `count` points that start at panel `first`.
 
     Keys sort by distance, then by slot, and `key % SLOTS` is the slot.
     """
-    k0 = k1 = k2 = k3 = k4 = k5 = k6 = k7 = simd.splat(np.int32(NO_KEY))
-    for panel in range((count + LANES - 1) // LANES):
-        if upcoming is None:
-            distances = tile_distances(panels, first + panel, staged, nulls)
+    none, size = simd.splat(np.int32(NO_KEY)), panels.shape[1] * LANES
+    keys, done = (none, none, none, none, none, none, none, none), 0
+    while done < count:
+        at, slots = first * size + done * panels.shape[1], simd.lane_numbers() + done
+        once = upcoming[0], upcoming[1], -1 if done else upcoming[2]
+        if nulls:
+            keys = _all_closer(keys, tile_distances(panels, (at,), staged, True, once), slots)
+        elif simd.MANY_REGISTERS and done + LANES < count:
+            # Two panels at once halve the loads of the rows' values, which is what bounds one.
+            distances = tile_distances(panels, (at, at + size), staged, False, once)
+            keys = _all_closer(keys, distances, simd.join(slots, slots + LANES))
+            done += LANES
         else:
-            once = upcoming[0], upcoming[1], -1 if panel else upcoming[2]
-            distances = tile_distances(panels, first + panel, staged, nulls, once)
-        d0, d1, d2, d3, d4, d5, d6, d7 = distances
-        slots = simd.lane_numbers() + panel * LANES
-        k0, k1, k2, k3 = closer(k0, d0, slots), closer(k1, d1, slots), closer(k2, d2, slots), closer(k3, d3, slots)
-        k4, k5, k6, k7 = closer(k4, d4, slots), closer(k5, d5, slots), closer(k6, d6, slots), closer(k7, d7, slots)
-    return simd.least_of_each((k0, k1, k2, k3, k4, k5, k6, k7))
+            keys = _all_closer(keys, tile_distances(panels, (at,), staged, False, once), slots)
+        done += LANES
+    return simd.least_of_each(keys)
 
 
 @helper

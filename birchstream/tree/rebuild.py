@@ -7,7 +7,7 @@ entries in one pass, and loses the least.
 import numpy as np
 
 from birchstream import simd
-from birchstream.jit import inline, kernel
+from birchstream.jit import as_index, inline, kernel
 from birchstream.simd import LANES
 from birchstream.tree.absorb import Rule
 from birchstream.tree.arrays import DEAD, DEBT, ENTRIES, ERROR, NODES, ROOT, WEIGHT, Arrays, Scratch
@@ -50,7 +50,7 @@ def find_partners(tree: Arrays, rule: Rule, scratch: Scratch, partners: np.ndarr
     """For each entry, the one in its leaf that is cheapest to merge with. The only entry of a leaf costs infinity."""
     lanes, stride = scratch.lanes, scratch.lanes.shape[1]
     for node in range(tree.counts[NODES]):
-        size = np.int64(tree.size[node]) if tree.level[node] == 0 else 0
+        size = as_index(tree.size[node]) if tree.level[node] == 0 else 0
         heaviest = 0.0
         for slot in range(size):
             heaviest = max(heaviest, tree.book[tree.child[node, slot], WEIGHT])
@@ -60,7 +60,8 @@ def find_partners(tree: Arrays, rule: Rule, scratch: Scratch, partners: np.ndarr
             for slot in range(start, min(start + TILE, size)):
                 stage(scratch.staged, slot - start, tree.mean, tree.child[node, slot], tree.origin, tree.factor, node)
             for at in range(0, size, LANES):
-                distances = tile_distances(tree.panels, first_panel(tree, node) + at // LANES, scratch.staged, False)
+                panel = (first_panel(tree, node) * LANES + at) * tree.panels.shape[1]
+                distances = tile_distances(tree.panels, (panel,), scratch.staged, False, None)
                 for place in range(TILE):
                     simd.store(lanes, place * stride + at, distances[place])
             for slot in range(start, min(start + TILE, size)):
@@ -107,7 +108,7 @@ def merge_partners(
     """
     merges = 0
     for entry in order:
-        one, other = _survivor(fates, np.int64(entry)), _survivor(fates, np.int64(partners[entry]))
+        one, other = _survivor(fates, as_index(entry)), _survivor(fates, as_index(partners[entry]))
         if merges < most and one != other and _cost(tree, one, other, rule) <= dearest:
             if tree.book[one, WEIGHT] < tree.book[other, WEIGHT]:
                 one, other = other, one
@@ -158,7 +159,7 @@ def regroup(tree: Arrays, homes: np.ndarray, scratch: Scratch, left_over: np.nda
     root = tree.counts[ROOT]
     while tree.level[root] > 0 and tree.size[root] == 1:
         tree.level[root] = DEAD
-        tree.counts[ROOT] = root = np.int64(tree.child[root, 0])
+        tree.counts[ROOT] = root = as_index(tree.child[root, 0])
         tree.parent[root] = -1
     return count
 
@@ -169,6 +170,6 @@ def attach_entries(tree: Arrays, entries: np.ndarray, scratch: Scratch) -> int:
     for done in range(len(entries)):
         if not has_spare_nodes(tree):
             return done
-        entry = np.int64(entries[done])
+        entry = as_index(entries[done])
         attach(tree, nearest_leaf(tree, tree.mean, entry, scratch.staged), entry, scratch)
     return len(entries)

@@ -1,21 +1,40 @@
 """Sending many rows down the tree at once, grouped by node. Routing only reads the tree."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from birchstream import simd
-from birchstream.jit import helper, kernel
+from birchstream.jit import as_index, helper, inline
 from birchstream.tree.arrays import NODES, ROOT, Arrays, Scratch
 from birchstream.tree.nodes import first_panel, nearest_child, slot_of
 from birchstream.tree.panels import TILE, stage, tile_keys
+from birchstream.tree.rows import usable_between
+
+
+class Batch(NamedTuple):
+    """Rows of one block, and where they go."""
+
+    rows: np.ndarray
+    weights: np.ndarray
+    nulls: bool
+    check: bool
+    """Whether the values have yet to be checked."""
+    homes: np.ndarray
+    """Each row's leaf."""
+    placed: np.ndarray
+    """The entries in order of leaf, so that threads write to cache lines of their own."""
+    entries: np.ndarray
+    """Each row's entry. If this is empty, the rows are only routed to their leaves."""
 
 
 @helper
-def group_by_node(tree: Arrays, homes: np.ndarray, scratch: Scratch) -> None:
-    """Sort the rows by their node, keeping their order: node n has `order[ends[n - 1]:ends[n]]`."""
+def group_by_node(tree: Arrays, homes: np.ndarray, first: int, last: int, scratch: Scratch) -> None:
+    """Sort a range of rows by their node, keeping their order: node n has `order[ends[n - 1]:ends[n]]`."""
     order, ends = scratch.order, scratch.ends
     for node in range(tree.counts[NODES]):
         simd.put(ends, node, 0)
-    for row in range(len(homes)):
+    for row in range(first, last):
         node = simd.get(homes, row)
         simd.put(ends, node, simd.get(ends, node) + 1)
     start = 0
@@ -23,7 +42,7 @@ def group_by_node(tree: Arrays, homes: np.ndarray, scratch: Scratch) -> None:
         count = simd.get(ends, node)
         simd.put(ends, node, start)
         start += count
-    for row in range(len(homes)):
+    for row in range(first, last):
         node = simd.get(homes, row)
         at = simd.get(ends, node)
         simd.put(order, at, row)
@@ -31,48 +50,54 @@ def group_by_node(tree: Arrays, homes: np.ndarray, scratch: Scratch) -> None:
 
 
 @helper
-def route_group(
-    tree: Arrays, node: int, rows: np.ndarray, start: int, stop: int, nulls: bool, scratch: Scratch, found: np.ndarray
-) -> None:
-    """Write to `found` the nearest child of `node` for the rows `order[start:stop]`."""
-    order, staged, panels, origin, factor = scratch.order, scratch.staged, tree.panels, tree.origin, tree.factor
-    first, count, children = first_panel(tree, node), np.int64(tree.size[node]), node * tree.child.shape[1]
+def route_group(tree: Arrays, node: int, batch: Batch, start: int, stop: int, check: bool, scratch: Scratch) -> bool:
+    """Send the rows `order[start:stop]` to the nearest child of `node`: in `homes`, or from a leaf in `placed`.
+
+    With `check` they must be consecutive, and an unusable value ends the routing and returns False. Checking here is
+    nearly free, since the rows were fetched while the tile before was compared.
+    """
+    rows, order, staged, width = batch.rows, scratch.order, scratch.staged, batch.rows.shape[1]
+    first, count, children = first_panel(tree, node), as_index(tree.size[node]), node * tree.child.shape[1]
+    leaf = tree.level[node] == 0
+    found = batch.placed if leaf else batch.homes
     for at in range(start, stop, TILE):
         size = min(TILE, stop - at)
+        if check and not usable_between(rows, simd.get(order, at) * width, (simd.get(order, at) + size) * width):
+            return False
         if size <= 2:
             for place in range(size):
                 row = simd.get(order, at + place)
-                simd.put(found, row, simd.get(tree.child, children + nearest_child(tree, node, rows, row, staged)))
+                slot = nearest_child(tree, node, rows, row, staged)
+                simd.put(found, at + place if leaf else row, simd.get(tree.child, children + slot))
             break
         for place in range(size):
-            stage(staged, place, rows, simd.get(order, at + place), origin, factor, node)
-        # Two calls, so that each is compiled for its own constant.
-        upcoming = rows, order, at + size if at + size + TILE <= len(rows) and rows.shape[1] >= 8 else -1
-        keys = (
-            tile_keys(panels, first, count, staged, True, upcoming)
-            if nulls
-            else tile_keys(panels, first, count, staged, False, upcoming)
-        )
+            stage(staged, place, rows, simd.get(order, at + place), tree.origin, tree.factor, node)
+        ahead = at + size if at + size + TILE <= len(order) and width >= TILE else -1
+        keys = tile_keys(tree.panels, first, count, staged, batch.nulls, (rows, order, ahead))
         for place in range(size):
             row = simd.get(order, at + place)
             slot = slot_of(tree, node, simd.lane(keys, place), rows, row)
-            simd.put(found, row, simd.get(tree.child, children + slot))
+            simd.put(found, at + place if leaf else row, simd.get(tree.child, children + slot))
+    return True
 
 
-@kernel
-def descend(tree: Arrays, rows: np.ndarray, nulls: bool, scratch: Scratch, homes: np.ndarray) -> None:
-    """Write each row's leaf to `homes`."""
-    root = tree.counts[ROOT]
-    for row in range(len(rows)):
+@inline
+def descend(tree: Arrays, batch: Batch, first: int, last: int, scratch: Scratch) -> bool:
+    """Write the leaves of the rows from `first` to `last` to `homes`. Returns False if the check fails."""
+    root, homes, width = tree.counts[ROOT], batch.homes, batch.rows.shape[1]
+    for row in range(first, last):
         simd.put(homes, row, root)
-        simd.put(scratch.order, row, row)
-    for level in range(tree.level[root], 0, -1):
-        at_root = level == tree.level[root]
-        if not at_root:
-            group_by_node(tree, homes, scratch)
+        simd.put(scratch.order, row - first, row)
+    if tree.level[root] == 0:
+        return not batch.check or usable_between(batch.rows, first * width, last * width)
+    if not route_group(tree, root, batch, 0, last - first, batch.check, scratch):
+        return False
+    for _ in range(tree.level[root] - 1):
+        group_by_node(tree, homes, first, last, scratch)
         start = 0
-        for node in range(root if at_root else 0, root + 1 if at_root else tree.counts[NODES]):
-            stop = len(rows) if at_root else np.int64(scratch.ends[node])
+        for node in range(tree.counts[NODES]):
+            stop = as_index(scratch.ends[node])
             if stop > start:
-                route_group(tree, node, rows, start, stop, nulls, scratch, homes)
+                route_group(tree, node, batch, start, stop, False, scratch)
             start = stop
+    return True

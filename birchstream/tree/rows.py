@@ -3,12 +3,13 @@
 import numpy as np
 
 from birchstream import simd
-from birchstream.jit import kernel, readonly
+from birchstream.jit import inline, kernel, readonly
 from birchstream.simd import WIDE_LANES
 from birchstream.threads import over_rows
 
 LARGEST = 1e100
 """The largest magnitude of a value. Sums of its square stay finite for any number of rows."""
+_MAGNITUDE = 2**63 - 1
 
 
 def first_unusable(rows: np.ndarray, threads: int = 1) -> tuple[int, int] | None:
@@ -30,13 +31,18 @@ def normalised(rows: np.ndarray, metric: str) -> np.ndarray:
     return rows / np.where(lengths > 0, lengths, 1)[:, None]
 
 
+@inline
+def usable_between(rows: np.ndarray, start: int, stop: int) -> bool:
+    """Whether every value in a range of flat indices is within `LARGEST`."""
+    # Without its sign, a float's bits sort by magnitude, with NaN last.
+    whole, largest = stop - (stop - start) % WIDE_LANES, simd.splat(0)
+    for at in range(start, whole, WIDE_LANES):
+        largest = simd.maximum(largest, simd.bits(simd.load(rows, at)) & _MAGNITUDE)
+    if whole < stop:
+        largest = simd.maximum(largest, simd.bits(simd.load_first(rows, whole, stop - whole)) & _MAGNITUDE)
+    return simd.mask_bits(simd.bits(largest) <= LARGEST) == 2**WIDE_LANES - 1
+
+
 @kernel
 def all_usable(rows: np.ndarray) -> bool:
-    # Without its sign, a float's bits sort by magnitude, with NaN last.
-    whole = rows.size - rows.size % WIDE_LANES
-    largest = simd.splat(0)
-    for at in range(0, whole, WIDE_LANES):
-        largest = simd.maximum(largest, simd.bits(simd.load(rows, at)) & 0x7FFFFFFFFFFFFFFF)
-    if whole < rows.size:
-        largest = simd.maximum(largest, simd.bits(simd.load_first(rows, whole, rows.size - whole)) & 0x7FFFFFFFFFFFFFFF)
-    return simd.mask_bits(simd.bits(largest) <= LARGEST) == 2**WIDE_LANES - 1
+    return usable_between(rows, 0, rows.size)

@@ -8,9 +8,10 @@ from birchstream.jit import readonly
 from birchstream.tree import rebuild
 from birchstream.tree.absorb import Rule
 from birchstream.tree.arrays import (
-    DEBT,
     ENTRIES,
     ERROR,
+    GAP,
+    LAID,
     NODES,
     ROOT,
     WEIGHT,
@@ -20,12 +21,15 @@ from birchstream.tree.arrays import (
     refill,
     scratch,
 )
+from birchstream.tree.crew import take_batch
 from birchstream.tree.features import Features
 from birchstream.tree.panels import SLOTS
-from birchstream.tree.routing import descend
+from birchstream.tree.routing import Batch
 
-_PROTECTED = 4
-"""Two entries that each weigh this many times the average are merged last, so noise cannot collapse dense regions."""
+_SPOILING = 64
+"""A merge that adds so many times an entry's error drags it away from its rows."""
+_DENSE = 4
+"""Two entries that each weigh this many times the average lie in a dense region."""
 
 
 class Structure:
@@ -98,6 +102,7 @@ class Structure:
         tree.scale[: self.width] = scale
         tree.book[:count] = 0
         tree.book[:count, WEIGHT], tree.book[:count, ERROR] = features.weight, features.scaled(scale).error
+        tree.book[:count, GAP] = np.where(self.errors > 0, 0, np.inf)
         tree.mean[cells], tree.ssd[cells] = features.mean, features.ssd
         if self.nulls:
             tree.present[:count] = features.weight[:, None]
@@ -107,10 +112,9 @@ class Structure:
 
     def reweigh(self, factor: float) -> None:
         tree, count = self.arrays, len(self)
-        debts = tree.book[:count, DEBT].copy()
-        for table in (tree.book, tree.ssd, tree.present):
-            table[:count] *= factor
-        tree.book[:count, DEBT] = debts
+        tree.book[:count, [WEIGHT, ERROR, LAID]] *= factor
+        tree.ssd[:count] *= factor
+        tree.present[:count] *= factor
         tree.node_book[:] *= factor
 
     def keep(self, kept: np.ndarray) -> np.ndarray:
@@ -138,9 +142,8 @@ class Structure:
             if np.isinf(costs).all():
                 self._regrow()
                 rebuild.find_partners(self.arrays, rule, self.scratch(), partners, costs)
-            weights = self.weights
-            protected = np.minimum(weights, weights[partners]) > _PROTECTED * weights.mean()
-            if not rule.fixed and np.isfinite(costs[~protected]).any():
+            protected = self._protected(partners, costs)
+            if not rule.fixed and np.count_nonzero(np.isfinite(costs[~protected])) >= most:
                 costs[protected] = np.inf
             # Many pairs are listed from both ends, so more are tried than are wanted.
             finite = costs[np.isfinite(costs)]
@@ -154,6 +157,13 @@ class Structure:
             return fates, dearest
         return self.keep(fates == np.arange(count))[fates], dearest
 
+    def _protected(self, partners: np.ndarray, costs: np.ndarray) -> np.ndarray:
+        """The merges to make last, so that noise neither collapses dense regions nor spoils their entries."""
+        weights, entries = self.weights / self.weights.mean(), np.arange(len(self))
+        heavier = np.where(weights > weights[partners], entries, partners)
+        spoiled = (weights[heavier] > 1) & (costs > _SPOILING * self.errors[heavier])
+        return spoiled | (np.minimum(weights, weights[partners]) > _DENSE)
+
     def _regrow(self) -> None:
         """Make new nodes for the entries."""
         tree = self.arrays
@@ -165,7 +175,10 @@ class Structure:
         """One step of Lloyd's algorithm on the leaves, so that rows go where their nearest entries are."""
         if count := len(self):
             homes, left_over = np.empty((2, count), np.int32)
-            descend(self.arrays, readonly(self.arrays.mean[:count]), False, self.scratch(count), homes)
+            batch = Batch(
+                readonly(self.arrays.mean[:count]), readonly(np.empty(0)), False, False, homes, homes[:0], homes[:0]
+            )
+            take_batch(self.arrays, batch, Rule(False), [self.scratch(count)])
             self._attach(left_over[: rebuild.regroup(self.arrays, homes, self.scratch(), left_over)])
 
     def _attach(self, entries: np.ndarray) -> None:

@@ -5,25 +5,26 @@ order alone. Reading finishes the open block on a copy.
 """
 
 import copy
-import functools
 from typing import Any
 
 import numpy as np
 
 from birchstream.jit import readonly
-from birchstream.threads import shares, together
-from birchstream.tree.absorb import REFUSED, Rule, absorb_routed, defer, insert, refresh_stale
+from birchstream.threads import shares
+from birchstream.tree.absorb import REFUSED, Rule, defer, insert, refresh_stale
+from birchstream.tree.crew import take_batch
 from birchstream.tree.features import Features
-from birchstream.tree.routing import descend
+from birchstream.tree.routing import Batch
+from birchstream.tree.rows import all_usable, first_unusable
 from birchstream.tree.structure import Structure
 from birchstream.tree.trail import Trail
 
 DEFAULT_LEAVES = 2000
-DEFAULT_BRANCHING = 64
+DEFAULT_BRANCHING = 96
 
 _FIRST_BLOCK = 1024
-_LONGEST_BLOCK = 16384
-_BLOCK_CELLS = 2**20
+_LONGEST_BLOCK = 65536
+_BLOCK_CELLS = 2**22
 _KEPT = 0.7
 """The share of the budget that a rebuild leaves in use."""
 _OPENING_COST = 8.0
@@ -73,21 +74,30 @@ class Tree:
         nulls: bool = False,
         threads: int = 1,
         trail: Trail | None = None,
-    ) -> None:
-        """Absorb rows. `nulls` must be true if one may hold NaN. `trail` learns which entry each row is in."""
+        check: bool = False,
+    ) -> bool:
+        """Absorb rows. `nulls` must be true if one may hold NaN. `trail` learns which entry each row is in.
+
+        With `check`, rows that hold NaN or a huge value are all refused, and the result is False.
+        """
         if nulls:
             self.structure.expect_nulls()
         start = 0
         while start < len(rows):
             stop = min(len(rows), start + self._block_end - self.rows)
             their_weights = _ONES[: stop - start] if weights is None else readonly(weights[start:stop])
-            entries = self._absorb(readonly(rows[start:stop]), their_weights, threads)
+            if check and stop < len(rows) and first_unusable(rows[stop:], threads):
+                return False
+            if (entries := self._absorb(readonly(rows[start:stop]), their_weights, threads, check)) is None:
+                return False
+            check = False
             self.rows += stop - start
             if trail is not None:
                 trail.add(entries)
             if self.rows == self._block_end:
                 self._end_block(trail)
             start = stop
+        return True
 
     def finished(self, trail: Trail | None = None) -> "Tree":
         """The tree with no row waiting: a copy, if any is."""
@@ -166,21 +176,20 @@ class Tree:
     def __reduce__(self) -> tuple:
         return Tree.from_state, (self.state(),)
 
-    def _absorb(self, rows: np.ndarray, weights: np.ndarray, threads: int) -> np.ndarray:
+    def _absorb(self, rows: np.ndarray, weights: np.ndarray, threads: int, check: bool) -> np.ndarray | None:
         """Absorb rows of one block, and keep those that no entry accepts for its end."""
         structure, count = self.structure, len(rows)
-        tree, nulls, rule = structure.arrays, structure.nulls, self._rule
         entries = np.empty(count, np.int32)
-        if not len(structure):
-            entries[:] = REFUSED
+        if len(structure):
+            homes, placed = np.empty((2, count), np.int32)
+            batch = Batch(rows, weights, structure.nulls, check, homes, placed, entries)
+            crew = range(len(shares(count, self.width, threads)) if threads > 1 else 1)
+            if not take_batch(structure.arrays, batch, self._rule, [structure.scratch(count, each) for each in crew]):
+                return None
+        elif check and not all_usable(rows):
+            return None
         else:
-            homes = np.empty(count, np.int32)
-            parts = [(part, structure.scratch(count, i)) for i, part in enumerate(shares(count, self.width, threads))]
-            together(
-                [functools.partial(descend, tree, rows[a:b], nulls, own, homes[a:b]) for (a, b), own in parts], threads
-            )
-            absorb = functools.partial(absorb_routed, tree, rows, weights, homes, rule, nulls)
-            together([functools.partial(absorb, part, own, entries) for part, own in parts], threads)
+            entries[:] = REFUSED
         if self._waiting_count + count > len(self._waiting):
             room, used = min(2 * (self._waiting_count + count), _LONGEST_BLOCK), self._waiting_count
             waiting, their_weights = np.empty((room, self.width)), np.empty(room)
@@ -210,7 +219,7 @@ class Tree:
             trail.end_block(entries, numbers)
         self._waiting_count = 0
         self._set_rule(refresh_stale(structure.arrays, structure.scratch()))
-        longest = min(_LONGEST_BLOCK, max(256, _BLOCK_CELLS // self.width))
+        longest = min(_LONGEST_BLOCK, max(1024, _BLOCK_CELLS // self.width))
         self._block_end = self.rows + min(longest, max(512, self.rows // 8))
 
     def _rebuild(self, target: int) -> np.ndarray:

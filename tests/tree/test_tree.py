@@ -149,7 +149,7 @@ def test_far_noise_does_not_collapse_dense_groups():
     rows = random.normal(scale=0.5, size=(60_000, 2)) + 10 * random.integers(2, size=(60_000, 2))
     rows[::5] = random.uniform(-1e6, 1e6, (12_000, 2))
     leaves = grown(rows, np.ones(len(rows)), False, {}).leaves()
-    assert leaves.weight[leaves.radius < 2].sum() > 0.97 * 48_000
+    assert leaves.weight[leaves.radius < 2].sum() > 0.99 * 48_000
 
 
 def test_tight_groups_far_apart_keep_their_detail():
