@@ -36,10 +36,19 @@ def write(path, rows):
 
 def compare(title, repeats, **tasks):
     """The first task is the yardstick."""
-    seconds = best_of(repeats, **tasks)[0]
-    print_header(title, "Seconds", "Ratio")
-    for name, taken in seconds.items():
-        print_row(name, f"{taken:.2f}", f"{taken / next(iter(seconds.values())):.2f}")
+    used = dict.fromkeys(tasks, np.inf)
+
+    def metered(name):
+        before = sum(os.times()[2:4])
+        tasks[name]()
+        used[name] = min(used[name], sum(os.times()[2:4]) - before)
+
+    seconds, first = best_of(repeats, **{name: partial(metered, name) for name in tasks})[0], next(iter(tasks))
+    print_header(title, "Seconds", "Ratio", "Processor seconds", "Ratio")
+    for name in tasks:
+        print_row(
+            name, *(f"{value:.2f}" for each in (seconds, used) for value in (each[name], each[name] / each[first]))
+        )
 
 
 def starts():

@@ -49,9 +49,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**arguments)
         except BrokenPipeError:
-            # Python flushes once more on its way out. A run that was cut short has not done its job.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(FAILURE if command is run.run else 0)
+            sys.exit(FAILURE if command is run.run else 0)  # A run that was cut short has not done its job.
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
         except Exception as error:
@@ -59,6 +57,8 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
                 raise
             terminal.say(terminal.err, f"Error: {_explained(error)}", "red")
             sys.exit(WRONG_CALL if isinstance(error, OptionError) else FAILURE)
+        finally:
+            terminal.finish()
 
     return guarded
 

@@ -53,6 +53,10 @@ def open_labelled(target: str, options: SourceOptions) -> Iterator[Output]:
         with contextlib.closing(_Lines(path)) as lines:
             yield lines
     elif path.suffix in (".parquet", ".csv", ".tsv"):
+        try:
+            next(_read_back(path), None)
+        except (pa.ArrowException, ValueError, csv.Error):
+            raise OptionError(f"labelled: rows cannot be added to {path}, which is not a {path.suffix} file") from None
         parts = _Parts(path.with_name(f"{path.name}.parts"))
         try:
             with contextlib.closing(parts):
@@ -120,7 +124,7 @@ class _Parts:
             files[0].replace(path.resolve())
         else:
             with open_sink(path) as sink:
-                for file in [path, *files] if path.exists() and path.stat().st_size else files:
+                for file in [path, *files]:
                     for batch in _read_back(file):
                         sink.write(pa.Table.from_batches([batch]))
             for file in files:
@@ -134,13 +138,15 @@ class _Parts:
 
 def _read_back(path: Path) -> Iterator[pa.RecordBatch]:
     """A file's rows as they were written: no cell of a text file is read as a number or a time."""
+    if not path.exists() or not path.stat().st_size:
+        return
     if path.suffix == ".parquet":
         with pq.ParquetFile(path, pre_buffer=False) as file:
             yield from file.iter_batches()
         return
     delimiter = "," if path.suffix == ".csv" else "\t"
     with path.open(encoding="utf-8-sig", newline="") as text:
-        names = next(csv.reader(text, delimiter=delimiter))
+        names = next(csv.reader(text, delimiter=delimiter), [])
     with pyarrow.csv.open_csv(
         path,
         pyarrow.csv.ReadOptions(block_size=2 * MAX_RECORD_BYTES),

@@ -79,11 +79,13 @@ def moment(time: str | None) -> str:
 class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         serious = record.levelno >= logging.WARNING
-        say(err, "Warning: " * serious + record.getMessage(), "yellow" if serious else "dim")
+        cause = f" ({record.exc_info[1]!r})" if record.exc_info else ""
+        say(err, "Warning: " * serious + record.getMessage().strip() + cause, "yellow" if serious else "dim")
 
 
 def prepare() -> None:
     """Send warnings and logs to standard error as plain lines, and let no character be fatal to print."""
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for console in (out, err):
         if not console.is_terminal and "COLUMNS" not in os.environ:
@@ -92,4 +94,14 @@ def prepare() -> None:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [_Lines()], False
         logger.setLevel(logging.INFO)
+    logging.lastResort = _Lines(logging.WARNING)
     warnings.showwarning = lambda message, *_, **__: say(err, f"Warning: {message}", "yellow")
+
+
+def finish() -> None:
+    """Drop the output that cannot be written, or Python would try again on its way out, and complain."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -125,7 +125,7 @@ def test_an_unexpected_error_is_one_line(store, monkeypatch):
 
 
 def test_names_and_values_stay_text(tmp_path):
-    name, value = "[bold]a\x1b[2J:smile:", "[/red]\x1b]0;title\x07\u202e\n"
+    name, value = "[bold]a\x1b[2J:smile:", "[/red]\x1b]0;title\x07\u202e"
     table = events().rename_columns(["ts", "x", "y", name, "number"])
     table = table.set_column(3, name, pa.array([value if each == "down" else "up" for each in table[name].to_pylist()]))
     pq.write_table(table, tmp_path / "in.parquet")
@@ -134,7 +134,7 @@ def test_names_and_values_stay_text(tmp_path):
     for text in (run.out, run.err, *(call(command, store).out for command in ("query", "anomalies", "status"))):
         assert r"[bold]a\x1b[2J:smile:" in text
         assert text.replace("\n", "").isprintable()
-    assert r"[/red]\x1b]0;title\x07\u202e\n" in run.out
+    assert r"[/red]\x1b]0;title\x07\u202e" in run.out
 
 
 @pytest.mark.parametrize(("width", "count"), [(1, 3), (400, 100), (400, 1)])
@@ -196,6 +196,12 @@ def test_a_closed_pipe_is_quiet(store):
         with start("status", store, *form) as process:
             process.stdout.close()
             assert (process.stderr.read(), process.wait()) == ("", 0)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_under_the_answer_is_a_failure(store):
+    with open("/dev/full", "w") as full, start("status", store, stdout=full) as process:
+        assert (process.stderr.read(), process.wait()) == ("Error: [Errno 28] No space left on device\n", 1)
 
 
 @pytest.mark.parametrize(

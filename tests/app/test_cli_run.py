@@ -167,6 +167,20 @@ def test_earlier_csv_output_keeps_its_text(folder):
     assert (folder / "out.csv").read_text().splitlines()[1].startswith("-1,007,")
 
 
+def test_a_file_that_cannot_take_more_rows_is_refused_at_the_start(folder):
+    (folder / "out.parquet").write_text("something else")
+    assert call(*RUN, "--labelled", "out.parquet").code == 2
+    assert (folder / "out.parquet").read_text() == "something else" and not os.path.exists("s")
+
+
+def test_a_run_on_dask():
+    with start(*RUN, "--dask", "local", "--shards", "2", "--alerts", "-") as process:
+        out, err = process.communicate(timeout=600)
+    assert process.returncode == 0 and "named by the ignore option" in err and "7,200 new rows" in err
+    assert json.loads(out)["reasons"][0]["column"] == "state"
+    assert call("query", "s", "--json").json["rows"] == 7200
+
+
 def test_a_line_that_a_crash_cut_short_is_dropped(folder):
     (folder / "out.jsonl").write_text('{"number":-1}\n{"number":0,"x"')
     call(*RUN, "--labelled", "out.jsonl")

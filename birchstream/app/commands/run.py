@@ -46,12 +46,12 @@ def run(
         from birchstream_connectors import open_sink, open_source
 
         source = None if targets.dask else stack.enter_context(contextlib.closing(open_source(sources, reading)))
+        stack.enter_context(_removed_if_useless(Path(store).expanduser(), source is None or source.replayable))
+        engine = stack.enter_context(birchstream.Engine(store, **engine_options)) if source else None
+        # The outputs come after the store's lock, so that a second writer cannot touch them.
         alerts = stack.enter_context(open_sink(targets.alerts, reading)) if targets.alerts else None
         if alerts:
             alerts.send([])  # A file that cannot be written fails now, not at the first alert.
-        stack.enter_context(_removed_if_useless(Path(store).expanduser(), source is None or source.replayable))
-        engine = stack.enter_context(birchstream.Engine(store, **engine_options)) if source else None
-        # Only the holder of the store's lock may touch the labelled rows.
         labelled = stack.enter_context(open_labelled(targets.labelled, reading)) if targets.labelled else None
         meter = stack.enter_context(Meter(streams_to_stdout=streams))
         watch = Watch(meter, alerts, labelled, stdout_taken=streams or json)
