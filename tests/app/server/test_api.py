@@ -9,9 +9,11 @@ import httpx
 import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
+from typer.testing import CliRunner
 
 import birchstream
 from birchstream import BirchstreamError, Engine, OptionError
+from birchstream.app import cli
 from birchstream.app.server import Server, gate, watch
 from birchstream.app.server.api import application
 from tests import shops
@@ -60,6 +62,12 @@ def test_the_other_queries(client, shop):
     assert client.get("/api/anomalies?limit=1").json() == [max(groups, key=lambda group: group["last_seen"])]
     assert client.get("/api/anomalies?end=2026-03-01T00:30").json() == []
     assert len(client.get("/api/clusters?clusters=4").json()["clusters"]) == 4
+
+
+@pytest.mark.parametrize("command", ["query", "anomalies", "changes", "snapshots", "status"])
+def test_the_json_is_the_command_lines(client, shop, command):
+    printed = CliRunner().invoke(cli.app, [command, str(shop), "--json"], catch_exceptions=False).stdout
+    assert client.get(f"/api/{command.replace('query', 'clusters')}").json() == json.loads(printed)
 
 
 def test_diff(client):
