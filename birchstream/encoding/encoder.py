@@ -101,7 +101,9 @@ class Encoder:
     def encode(self, table: pa.Table, *, learn: bool = True, threads: int = 1) -> Encoded:
         """Encode a batch. Without `learn`, times and weights are not read and `commit` does nothing."""
         plan, unknown = self._plan(table.schema)
-        table = flatten(table) if plan.nested else table
+        if plan.nested:
+            table = flatten(table)
+            plan, unknown = self._plan(table.schema)
         if plan.closed:
             table = open_objects(table, lambda name, _: name in self._parents)
             plan, unknown = self._plan(table.schema)

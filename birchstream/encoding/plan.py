@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from birchstream.encoding import rows
 from birchstream.encoding.columns import Column
-from birchstream.encoding.tables import flat_names, flatten, is_text
+from birchstream.encoding.tables import flat_names, is_text
 
 Vocabularies = dict[str, list[str]]
 
@@ -15,9 +15,10 @@ class Plan:
 
     def __init__(self, schema: pa.Schema, columns: list[Column], structs: set[str]) -> None:
         self.schema = schema
-        self.places = {name: place for place, name in enumerate(flat_names(schema))}
-        self.nested = any(pa.types.is_struct(kind) for kind in schema.types)
-        kinds = flatten(pa.Table.from_batches([], schema)).schema.types
+        flat_names(schema)  # Checks the limits.
+        self.places, kinds = {name: place for place, name in enumerate(schema.names)}, schema.types
+        self.nested = any(pa.types.is_struct(kind) for kind in kinds)
+        """Whether the batch must be flattened, and then needs the plan of its flat schema."""
         self.closed = any(is_text(kinds[self.places[name]]) for name in structs & self.places.keys())
         """Whether one of the stream's structs has come as text."""
         self._converted: list[Column] = []

@@ -61,9 +61,12 @@ def flat_names(schema: pa.Schema) -> list[str]:
 
 def flatten(table: pa.Table) -> pa.Table:
     """The table with the columns that `flat_names` lists. A field `b` of `a` and a column `a.b` are one column."""
+    count = len(table)
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
     names = table.column_names
+    if not names:
+        return _no_columns(count)
     if len(set(names)) == len(names):
         return table
     columns: dict[str, Any] = {}
@@ -83,7 +86,7 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(values, pa.ChunkedArray):
         chunks = [plain(chunk) for chunk in values.chunks or [pa.nulls(0, kind)]]
         return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
-    if isinstance(kind, pa.BaseExtensionType):
+    if isinstance(kind, pa.BaseExtensionType) and not pa.types.is_struct(kind.storage_type):
         return values.storage.cast(pa.bool_()) if kind.extension_name == "arrow.bool8" else plain(values.storage)
     if pa.types.is_dictionary(kind):
         return plain(values.dictionary).take(values.indices)
@@ -147,9 +150,11 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
         columns[name] = pa.concat_arrays(
             [same[number] if number in same else pa.nulls(len(table), kind) for number, table in enumerate(tables)]
         )
-    if not columns:
-        return pa.table({"": pa.nulls(sum(map(len, tables)))}).select([])
-    return pa.table(columns)
+    return pa.table(columns) if columns else _no_columns(sum(map(len, tables)))
+
+
+def _no_columns(count: int) -> pa.Table:
+    return pa.table({"": pa.nulls(count)}).select([])
 
 
 def _of_one_type(arrays: list[pa.Array]) -> list[pa.Array]:

@@ -207,3 +207,7 @@ def test_a_column_of_an_odd_type_rejects_rows_without_crashing(odd):
 def test_a_dotted_key_and_a_nested_one_are_one_column():
     encoder = infer({"a": [{"b": 1}], "c": [0]})
     assert learn(encoder, {"a": [{"b": 2}, None], "a.b": [None, 0.5], "c": [0, 0]}).rows.tolist() == [[2, 0], [0.5, 0]]
+
+
+def test_a_row_of_an_empty_struct_is_accounted_for():
+    assert learn(infer({"a": [1]}), {"a": [{}]}).reasons.to_pylist() == ["every feature is null"]

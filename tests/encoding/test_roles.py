@@ -179,3 +179,7 @@ def test_options_import_nothing_heavy():
 def test_a_role_that_could_have_no_effect_is_refused(events, options):
     with pytest.raises(OptionError, match="'bytes'"):
         roles(events, roles={"bytes": "numeric"}, **options)
+
+
+def test_words_in_brackets_are_a_category():
+    assert roles(pa.table({"level": ["[INFO]", "[ERROR]"] * 20})) == {"level": "category"}
