@@ -205,6 +205,7 @@ class _Driver:
             # With the lease gone, each shard checkpoints and returns.
             lease.unlink(missing_ok=True)
             self._drain()
+        self.client.unsubscribe_topic(lease.name)
         self._keep_up()
 
     def _submit(self, shard: Shard, worker: str | None) -> None:
@@ -214,10 +215,11 @@ class _Driver:
 
     def _collect(self, seconds: float, *, again: bool) -> None:
         """Wait for tasks to end, and raise what one of them met. Dask itself retries the task of a worker that dies."""
-        from distributed import KilledWorker, wait
+        from distributed import KilledWorker
 
-        with contextlib.suppress(TimeoutError, CancelledError):
-            wait(list(self._tasks), seconds, "FIRST_COMPLETED")
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not any(task.done() for task in self._tasks):
+            time.sleep(0.05)
         for task in [task for task in self._tasks if task.done()]:
             shard, rows = self._tasks.pop(task)
             try:

@@ -38,24 +38,26 @@ def run_shard(shard: Shard) -> Exception | None:
     try:
         if not shard.path.is_dir():
             raise StoreError(f"The worker {worker.address} cannot see {shard.path}. Workers must share that folder.")
-        with (
-            filelock.FileLock(shard.path / "task.lock", timeout=_HANDOVER_SECONDS),
-            _leased(shard.lease) as stop,
-            Engine(shard.path, **{"n_jobs": worker.state.nthreads} | shard.options) as engine,
-        ):
-            tally = _Tally(shard, engine.status()["rows_read"], worker.log_event)
+        with filelock.FileLock(shard.path / "task.lock", timeout=_HANDOVER_SECONDS), _leased(shard.lease) as stop:
             try:
-                # A subscriber makes the Engine checkpoint each new group at once, and the driver looks for it there.
-                engine.run(shard.opener(), on_chunk=tally.count, on_alert=lambda alert: None, stop=stop)
+                _consume(shard, worker, stop)
             except DataError as error:
                 # A share may be only a few bad rows. Whether all the rows are bad is for the driver to say.
                 if not str(error).startswith("Every row"):
                     raise
+                _consume(shard, worker, stop, max_rejected=1)
     except (BirchstreamError, SourceError) as error:
         return error
     except OSError as error:
         return StoreError(f"cannot write {shard.path}: {error}")
     return None
+
+
+def _consume(shard: Shard, worker: Any, stop: threading.Event, **options: Any) -> None:
+    with Engine(shard.path, **{"n_jobs": worker.state.nthreads} | shard.options | options) as engine:
+        tally = _Tally(shard, engine.status()["rows_read"], worker.log_event)
+        # A subscriber makes the Engine checkpoint each new group at once, and the driver looks for it there.
+        engine.run(shard.opener(), on_chunk=tally.count, on_alert=lambda alert: None, stop=stop)
 
 
 @contextlib.contextmanager

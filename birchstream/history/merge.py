@@ -91,7 +91,7 @@ class Merged(Checkpoint):
             case "anomalies":
                 known = frozenset(self._record.checkpoint.facts["announced"] if self._record else ())
                 tables = [joined(member.checkpoint.of_kind("anomalies", "open"), GROUPS) for member in members]
-                return [Part(kind, join_groups(tables))]
+                return [Part(kind, join_groups(tables, known))]
             case "snapshot" | "changes":
                 return [part for part in self._history[0] if part.kind == kind]
             case "latest" if self.latest:

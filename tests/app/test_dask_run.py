@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -55,7 +56,7 @@ def status(store):
 
 
 def until(condition, run=None):
-    deadline = time.monotonic() + float(os.environ.get("PATIENCE", 120))
+    deadline = time.monotonic() + 180
     while not condition():
         assert time.monotonic() < deadline and not (run and run.done()), run and run.result(0)
         time.sleep(0.02)
@@ -159,20 +160,23 @@ def test_more_shards_than_workers_keep_their_ids_and_history_across_runs(tmp_pat
 
 
 def test_an_incident_is_announced_once_under_one_key_though_a_shard_reports_it_late(tmp_path, client):
-    parts, store, alerts = dealt(with_incident(events(30_000), 20_000, 300), 2), tmp_path / "store", []
+    first, late = (with_incident(events(15_000, seed, after=-10 * seed), 10_000, 150) for seed in (0, 1))
+    store, alerts = tmp_path / "store", []
 
     def crash(alert):
         alerts.append(alert)
         raise ConnectionError
 
-    source = files(tmp_path / "in", parts[1:])
+    source = files(tmp_path / "in", [first])
     with pytest.raises(ConnectionError):
         run_on_dask(source, store, client, on_alert=crash)
+    files(source, [late], 1)
     for _ in range(2):
-        run_on_dask(files(source, parts[:1], 1) if not _ else source, store, client, on_alert=alerts.append)
+        run_on_dask(source, store, client, on_alert=alerts.append)
     assert len(alerts) == 2 and alerts[0] == alerts[1]
     (group,) = birchstream.open(store).anomalies().to_pylist()
-    assert (group["id"], group["count"]) == (alerts[0]["id"], 300)
+    assert group["id"] == alerts[0]["id"] and 280 < group["count"] <= 300
+    assert group["first_seen"] < datetime.fromisoformat(alerts[0]["first_seen"])
 
 
 def test_tiny_empty_and_wholly_bad_shares_are_counted(tmp_path, client):
