@@ -61,6 +61,13 @@ def admit(
     return (admitted, bool(amnesty)) if admitted.any() else (~admitted, True)
 
 
+def tainted(leaves: Features, baseline: Baseline, columns: np.ndarray) -> np.ndarray:
+    """Which entries stray by three deviations in one of some columns, as those do that absorbed part of a burst."""
+    nearest = baseline.measure(centres(leaves), nulls=True)[2]
+    gap = (leaves.mean - baseline.mean[nearest]) * (leaves.present > 0)
+    return (np.sqrt(gap**2 + leaves.variance) * baseline.sharpness[nearest] > 3)[:, columns].any(axis=1)
+
+
 def thin_categories(leaves: Features, rows: float, choices: np.ndarray, ceiling: np.ndarray) -> Features:
     """The leaves with each category's share cut to its `ceiling`, and without categories of only a handful of rows.
 

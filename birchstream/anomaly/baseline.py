@@ -18,8 +18,10 @@ _NEIGHBOURHOOD = 0.1
 """The share of the weight in a cell's neighbourhood."""
 _STREAM_SHARE = 0.05
 """How much the distance from the stream's median adds to remoteness."""
-_ALARM = 10.0
-"""What a row that is just flagged adds to its squared score."""
+_CORE_FLOOR = 0.3
+"""The least share of a column's deviation that its core is taken to have."""
+_SPREAD_SHARE = 2.0
+"""How much the neighbourhood's own variance adds to remoteness."""
 _CHOICE_VARIANCE = 100.0
 """A category's share is no Gaussian: this widens its variance so that only about one row in a thousand is rare."""
 
@@ -58,13 +60,12 @@ class Baseline:
         leaves, whole = leaves.weighted(rows / leaves.weight.sum()), leaves.pooled()
         scale = np.where(whole.variance[0] > 0, 1.0 if scale is None else scale, 0.0)
         count = int(np.clip(rows // _ROWS_FOR_A_CELL, 1, 256 if width <= 4 else 128))
-        labels = condense(leaves.scaled(scale), count)
+        labels = condense(leaves.scaled(scale), count).astype(np.int64)
         cells = leaves.pooled(labels)
         if (kept := cells.weight > fewest - 0.5).any() and not kept.all():
-            leaves, cells = leaves[kept[labels]], cells[kept]
+            leaves, cells, labels = leaves[kept[labels]], cells[kept], (np.cumsum(kept) - 1)[labels[kept[labels]]]
         whole = cells.pooled()
-        mean = np.where(cells.present > 0, cells.mean, whole.mean)
-        variance = np.where(cells.present > 0, cells.variance, whole.variance)
+        mean, variance = cells.mean, cells.variance
         deviation = np.sqrt(whole.variance[0])
         standard = np.where(choices, 0.5**0.5, _inverse(deviation))
 
@@ -76,17 +77,17 @@ class Baseline:
         near, near_variance = _neighbourhoods(cells.weight, (mean - whole.mean) * standard, variance * standard**2)
         near = whole.mean + near * _inverse(standard)
         median, core = _core(leaves)
-        gain = np.where(choices, standard, _inverse(np.maximum(core, 0.1 * deviation)) * (deviation > 0))
+        gain = np.where(choices, standard, _inverse(np.maximum(core, _CORE_FLOOR * deviation)) * (deviation > 0))
         # A log-like transform hides the long tail, so gaps are bent back by the first terms of sinh's series.
         slope = np.exp(np.clip(np.abs(near) - np.abs(median), -np.log(2), np.log(2)))
         planes[scoring.NEAR_MEAN], planes[scoring.NEAR_GAIN] = near, gain * np.where(bent, slope, 1.0)
         planes[scoring.NEAR_BEND], overall[scoring.CUBIC] = bent * np.tanh(near) / 2, bent / 6
         overall[scoring.MEDIAN], overall[scoring.GAIN] = median, gain * _STREAM_SHARE**0.5
 
-        raw = cls(table, columns, cells.weight, near_variance, scale, 1.0)
-        remoteness = raw.measure(centres(leaves), nulls=True, alarm=0.0)[0] ** 2
-        typical = np.exp(np.average(np.log(remoteness + 1e-2), weights=leaves.weight))
-        return cls(table, columns, cells.weight, near_variance, scale, float(typical))
+        spread, raw = _SPREAD_SHARE * near_variance, np.empty((2, len(leaves)))
+        scoring.measure(table, spread, columns, 1.0, np.inf, readonly(centres(leaves)), labels, raw[0], raw[1])
+        typical = np.exp(np.average(np.log(raw[0] ** 2 + 1e-2), weights=leaves.weight))
+        return cls(table, columns, cells.weight, spread, scale, float(typical))
 
     @property
     def mean(self) -> np.ndarray:
@@ -109,13 +110,11 @@ class Baseline:
         """How strange each row is. A typical row scores about 1."""
         return self.measure(rows, nulls=nulls, threads=threads)[0]
 
-    def measure(
-        self, rows: np.ndarray, *, nulls: bool, threads: int = 1, alarm: float = _ALARM
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def measure(self, rows: np.ndarray, *, nulls: bool, threads: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's score, excess and nearest cell."""
         rows, search = readonly(rows), self._nearest
         score, excess, nearest = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(rows), np.int64)
-        frozen = self.cells, self.spread, self.columns, self.typical, alarm / self.limit**2
+        frozen = self.cells, self.spread, self.columns, self.typical, self.limit
         step = max(256, 2**16 // rows.shape[1])  # The second pass finds these rows still in the cache.
 
         def work(first: int, stop: int) -> None:
@@ -157,10 +156,13 @@ def _local_spreads(cells: Features, choices: np.ndarray) -> tuple[np.ndarray, np
     whole = cells.pooled()
     freedom = np.maximum(cells.present - 1, 0)
     pooled = cells.ssd.sum(axis=0) / np.maximum(freedom.sum(axis=0), 1)
-    variance = (cells.ssd + 4 * pooled) / (freedom + 4) + pooled / 4
+    # In few dimensions the cells are far smaller than the clusters, so each gets some spread of a cell 32 times as big.
+    growth = min(32, max(len(cells) / 4, 1)) ** (2 / max(np.count_nonzero((whole.ssd[0] > 0) & ~choices), 1))
+    wider = np.where(choices, pooled, np.minimum(growth * pooled, whole.variance[0])) / 4
+    variance = (cells.ssd + 4 * pooled) / (freedom + 4) + wider
     floor = np.where(choices, 1e-4, 1e-4 * whole.variance[0] + (1e-12 * whole.mean[0]) ** 2 + 1e-280)
-    variance = np.where(cells.present > 0, variance, whole.variance) * np.where(choices, _CHOICE_VARIANCE, 1.0)
-    return (whole.present > 0) / np.sqrt(variance + floor), pooled + floor
+    variance *= np.where(choices, _CHOICE_VARIANCE, 1.0)
+    return (whole.present > 0) / np.sqrt(variance + floor), np.maximum(pooled, wider) + floor
 
 
 def _neighbourhoods(weight: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -18,10 +18,10 @@ FEWEST = 10
 """The fewest rows that open a group."""
 _RECENT = 96
 """A burst shows itself within this many strays."""
-_RADII = (0.04, 0.16, 0.45, 1.0)
+_RADII = (0.01, 0.04, 0.16, 0.45, 1.0)
 """The unlikeness within which a burst may lie. Each is judged against the shell out to the next."""
-_LEADS = (FEWEST, FEWEST, 14)
-"""By how many rows the inside must lead twice its shell."""
+_LEADS = (FEWEST, FEWEST, 14, 24)
+"""By how many rows the inside must lead three times its shell."""
 _EVIDENCE = 22.0
 """The log likelihood ratio that a change of rate must reach..."""
 _RISE = 8.0
@@ -66,7 +66,7 @@ def _compare_with_newest(strays: Strays, count: int, first: int, stop: int) -> N
 def _stands_out(unlike: np.ndarray, recent: int, level: int) -> bool:
     lead = 0
     for age in range(recent):
-        lead += 3 * (unlike[age] <= _RADII[level]) - 2 * (unlike[age] <= _RADII[level + 1])
+        lead += 4 * (unlike[age] <= _RADII[level]) - 3 * (unlike[age] <= _RADII[level + 1])
         if lead >= _LEADS[level]:
             return True
     return False

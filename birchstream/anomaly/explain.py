@@ -16,7 +16,7 @@ USUAL, DEVIATION, UNSEEN = range(3)
 """The rows of a group's background: for each slot its usual value and deviation, and 1 if no row ever had it."""
 
 _BLAMED = 0.3
-_STRONGEST = 1000.0
+_WEAKEST, _STRONGEST = 2.0, 1000.0
 _PLACE_SLOTS = 256
 
 
@@ -38,9 +38,10 @@ def reasons(columns: list[Column], spot: np.ndarray, usual: np.ndarray) -> list[
     strength = blame * np.minimum(np.abs(change), _STRONGEST * usual[DEVIATION]) / usual[DEVIATION]
     starts = [column.start for column in columns]
     strengths, blames = np.maximum.reduceat(strength, starts), np.maximum.reduceat(blame, starts)
-    ranked = np.lexsort((-blames, -strengths, blames < _BLAMED))[:MOST_REASONS]
+    telling = (blames >= _BLAMED) & (strengths >= _WEAKEST)
+    ranked = np.lexsort((-blames, -strengths, ~telling))[:MOST_REASONS]
     found = []
-    for number in ranked[: max(1, np.count_nonzero(blames >= _BLAMED))]:
+    for number in ranked[: max(1, np.count_nonzero(telling))]:
         column = columns[number]
         name, slot = (
             column.name,

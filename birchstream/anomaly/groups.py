@@ -26,9 +26,9 @@ TALLY = np.dtype(
     + [("samples", "i8"), ("next_sample", "i8"), ("sample_step", "i8"), ("limit", "f8"), ("warning", "f8")]
 )
 
-JOINS = 0.1
+JOINS = 0.05
 """The unlikeness within which a row joins a group."""
-CONTINUES = 0.2
+CONTINUES = 0.1
 """The unlikeness within which a new burst is more of an open group."""
 _YEAR = 366 * 86_400 * SECOND
 
@@ -95,7 +95,7 @@ def _join(
         room = simd.fma(plane(spots, spot, ROOM, column) - room, counts * inverse, room)
         blame = simd.fma(plane(spots, spot, BLAME, column) - blame, counts * inverse, blame)
         set_plane(table, to, VALUE, column, simd.where(present > 0.0, mean, np.nan))
-        set_plane(table, to, ROOM, column, room + simd.minimum(100.0 * ssd * inverse, 3.0 * room))
+        set_plane(table, to, ROOM, column, room + simd.minimum(200.0 * ssd * inverse, 7.0 * room))
         set_plane(table, to, BLAME, column, blame)
         set_plane(table, to, SSD, column, ssd)
         set_plane(table, to, PRESENT, column, present)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream.anomaly import explain
-from birchstream.anomaly.admission import admit, suspects, thin_categories
+from birchstream.anomaly.admission import admit, suspects, tainted, thin_categories
 from birchstream.anomaly.baseline import Baseline, centres
 from birchstream.anomaly.groups import MOST_OPEN, SECOND, follow
 from birchstream.anomaly.ledger import Ledger
@@ -207,6 +207,9 @@ class Monitor:
         burning, released = ((spots[:, BLAME, :width] > 0.5).any(axis=0) for spots in (live, ripe))
         self._ceiling[(released & (ripe[:, VALUE, :width] > 0).any(axis=0)) | (amnesty & ~burning)] = 1.0
         ledger.close(lasting, "normal")
+        if (suspect := burning & ~released & ~self._choices).any():
+            clean = admitted & ~tainted(leaves, self.baseline, suspect)
+            admitted = clean if 2 * clean.sum() > admitted.sum() else admitted
         return leaves[admitted]
 
     def _set_limits(self, leaves: Features) -> None:
@@ -230,7 +233,7 @@ class Monitor:
     def _plan_check(self) -> None:
         tally, schedule = self._tally, self._schedule
         schedule.checked, schedule.strays, schedule.unsure = (int(tally[key]) for key in ("rows", "strays", "unsure"))
-        step = int(np.clip(schedule.baseline_rows // 4, 500, 32_768))
+        step = int(np.clip(schedule.baseline_rows // 16, 500, 32_768))
         schedule.next_check = min(schedule.checked + step, max(self._renewal(), schedule.checked + 1))
 
     def _check(self) -> None:

@@ -21,6 +21,7 @@ MEAN, SHARPNESS, NEAR_MEAN, NEAR_GAIN, NEAR_BEND = range(5)
 MEDIAN, GAIN, CUBIC, SLACK = range(4)
 """The rows of `columns`: the stream's median and inverse spread, the curve's cubic term, and an ordinary gap squared."""
 
+_ALARM = 3.0
 LARGEST_SQUARE = 1e4
 """The most that one column adds to the excess. A constant column that moves would otherwise add infinity."""
 
@@ -63,13 +64,14 @@ def measure(
     spread: np.ndarray,
     columns: np.ndarray,
     typical: float,
-    alarm: float,
+    limit: float,
     rows: np.ndarray,
     nearest: np.ndarray,
     score: np.ndarray,
     excess: np.ndarray,
 ) -> None:
-    """Each row's excess, and its score: the root of remoteness over `typical`, plus `alarm` times the excess squared."""
+    """Each row's excess, and its score: the root of its remoteness over `typical`, with more for excess past `limit`."""
+    per_typical, per_limit = 1.0 / typical, 1.0 / limit
     for row in range(len(rows)):
         cell = simd.get(nearest, row)
         remote = local = simd.splat(0.0)
@@ -82,4 +84,5 @@ def measure(
             remote += square((values - plane(columns, 0, MEDIAN, column)) * plane(columns, 0, GAIN, column), 1e200)
         total = simd.total(local)
         simd.put(excess, row, total)
-        simd.put(score, row, math.sqrt((simd.total(remote) + simd.get(spread, cell)) / typical + alarm * total * total))
+        remoteness = (simd.total(remote) + simd.get(spread, cell)) * per_typical
+        simd.put(score, row, math.sqrt(remoteness + _ALARM * max(total * per_limit - 1.0, 0.0)))

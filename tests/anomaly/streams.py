@@ -9,6 +9,7 @@ import pyarrow as pa
 from birchstream.anomaly import Monitor, as_json
 from birchstream.encoding import ColumnOptions, Encoder
 from birchstream.tree.features import Features
+from birchstream.tree.gaps import fill_gaps
 from birchstream.tree.tree import Tree
 
 WARM_UP = 1000
@@ -47,7 +48,7 @@ def watch(data, *, batch=10_000, threads=1, restart=False, sensitivity=1.0, **op
     scale = encoder.scales(leaves, None)
     tree, monitor = Tree(encoder.width), Monitor(encoder, sensitivity=sensitivity, timed=timed)
     tree.load(leaves, scale)
-    monitor.calibrate(leaves, scale, done)
+    monitor.calibrate(fill_gaps(leaves, scale), scale, done)
     score, group, cell = np.full(len(rows), np.nan), np.full(len(rows), -1), np.zeros(len(rows), int)
     alerts, closed, calibrations = [], [], 1
     while done < len(rows):
@@ -65,7 +66,7 @@ def watch(data, *, batch=10_000, threads=1, restart=False, sensitivity=1.0, **op
             leaves, previous = tree.settle(), scale
             if (scale := encoder.scales(leaves, previous)) is not previous:
                 tree.load(leaves, scale)
-            monitor.calibrate(leaves, scale, done)
+            monitor.calibrate(fill_gaps(leaves, scale), scale, done)
             calibrations += 1
     groups = pa.concat_tables([*closed, monitor.take_closed(), monitor.open_groups()]).sort_by("id")
     return Run(score, group, cell, alerts, groups, calibrations, monitor)
