@@ -77,6 +77,9 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
     [0, 0, 0, 1, 1]
     """
 
+    _weighty: np.ndarray | None
+    """Which rows of the last batch had any weight, unless all did."""
+
     _parameter_constraints: ClassVar[dict] = {
         "n_clusters": [
             None,
@@ -330,7 +333,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             self.n_features_in_ = rows.shape[1]
         self._prepare_tree(rows.shape[1], first=first)
         self._forget(Trail() if self.compute_labels else None)
-        self._weighty: np.ndarray | None = None if weights is None or weights.all() else weights > 0
+        self._weighty = None if weights is None or weights.all() else weights > 0
         for span, piece in pieces(rows, self._metric):
             some = None if weights is None else weights[span]
             if some is not None and self._weighty is not None:
@@ -342,7 +345,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         self._check_parameters()
         whole = dask_arrays.summary(clone(self).set_params(compute_labels=False), X, sample_weight)
         for name in ("_inbox", "feature_names_in_") if first else ():
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         return self.merge(whole)
 
     def _prepare_tree(self, width: int, *, first: bool) -> None:

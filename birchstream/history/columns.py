@@ -30,7 +30,7 @@ def feature_columns(features: Features) -> dict[str, pa.Array]:
 
 
 def features_of(table: pa.Table) -> Features:
-    parts = [numbers(table, name) for name in ("weight", "mean", "ssd")]
+    parts = numbers(table, "weight"), numbers(table, "mean"), numbers(table, "ssd")
     return Features(*parts, numbers(table, "present")) if "present" in table.column_names else Features.complete(*parts)
 
 

@@ -33,7 +33,7 @@ class Frames:
     @classmethod
     def of(cls, part: Part) -> "Frames":
         table = part.table()
-        return cls(*(numbers(table, name) for name in ("start", "end", "cell")), features_of(table))
+        return cls(numbers(table, "start"), numbers(table, "end"), numbers(table, "cell"), features_of(table))
 
     @classmethod
     def of_span(cls, features: Features, start: int, end: int, cell: np.ndarray | None = None) -> "Frames":
@@ -46,8 +46,8 @@ class Frames:
     def concatenate(cls, tables: Sequence["Frames"]) -> "Frames":
         if len(tables) == 1:
             return tables[0]
-        keys = (np.concatenate([getattr(table, name) for table in tables]) for name in ("start", "end", "cell"))
-        return cls(*keys, Features.concatenate([table.features for table in tables]))
+        start, end, cell = (np.concatenate([getattr(each, key) for each in tables]) for key in ("start", "end", "cell"))
+        return cls(start, end, cell, Features.concatenate([table.features for table in tables]))
 
     def __len__(self) -> int:
         return len(self.start)

@@ -34,13 +34,16 @@ class OpenFrames:
             self._nulls, count = True, self._state[0]
             self._tables[2][:count] = self._weight[:count, None]
         table = (self._slots, self._keys, self._weight, *self._tables, self._state)
-        spilled, done = [], 0
+        rows, weights, times, cells = (
+            readonly(rows),
+            readonly(weights),
+            readonly(times, np.int64),
+            readonly(cells, np.int64),
+        )
+        spilled: list[Frames] = []
+        done = 0
         while True:
-            rest = (
-                readonly(rows[done:]),
-                readonly(weights[done:]),
-                *(readonly(a[done:], np.int64) for a in (times, cells)),
-            )
+            rest = rows[done:], weights[done:], times[done:], cells[done:]
             done += _group(table, *rest, epoch << _CELL_BITS, self._frame, self._nulls)
             if done == len(rows):
                 return spilled

@@ -3,7 +3,7 @@
 import itertools
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ def chunks_of(batch: Any, first_row: int) -> tuple[Iterator[Chunk], bool]:
     return itertools.chain(head, rest), len(head) > 1
 
 
-def prefetched(source: Source, positions: Positions, stop: threading.Event) -> Iterator[Chunk]:
+def prefetched(source: Source, positions: Positions, stop: threading.Event) -> Generator[Chunk]:
     """A source's chunks, read a little ahead, until `stop`. While it has none, empty chunks mark the time."""
     waiting: queue.Queue[Chunk | BaseException | None] = queue.Queue(_PREFETCH)
     done = threading.Event()

@@ -86,7 +86,7 @@ class Model:
                 raise OptionError(f"{name}: a duration needs event times. Name the time column, or give a row count")
         clock, unit = Clock.starting(rows.times), float(np.median(rows.weights))
         every, life = options.refresh_every, options.half_life
-        schedule = Schedule(*((None, duration(every)) if isinstance(every, str) else (every, None)), timed)
+        schedule = Schedule(None, duration(every), timed) if isinstance(every, str) else Schedule(every, None, timed)
         decay = None
         if life is not None:
             decay = Decay(*((duration(life), clock.now) if isinstance(life, str) else (life, 0)), unit, encoder.width)
@@ -156,7 +156,7 @@ class Model:
     def from_state(
         cls, options: EngineOptions, archive: Archive, lineage: Lineage, encoder: Encoder, monitor: Monitor, state: dict
     ) -> "Model":
-        parts = {"tree": Tree.from_state(state["tree"]), "clock": Clock(state["clock"])}
+        parts: dict[str, Any] = {"tree": Tree.from_state(state["tree"]), "clock": Clock(state["clock"])}
         parts |= {
             "schedule": Schedule(**state["schedule"]),
             "decay": state["decay"] and Decay.from_state(state["decay"]),
@@ -236,5 +236,6 @@ class Model:
             self.tree.load(leaves, scale)
         # After a long gap all may have faded but the rows that wait for the clock.
         leaves = leaves if len(leaves) else self._summary(leaves).features
-        self.monitor.calibrate(leaves if len(leaves) else self.lineage.latest.features, scale, self.rows)
-        self.epoch += 1
+        if len(leaves):
+            self.monitor.calibrate(leaves, scale, self.rows)
+            self.epoch += 1

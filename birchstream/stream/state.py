@@ -160,9 +160,7 @@ def _rows(encoded: Encoded, other_times: Any, position: Any) -> Rows:
 
 def _split(chunk: Chunk, count: int) -> tuple[Chunk, Chunk]:
     """The first `count` rows and the rest, which keeps the chunk's rejections and positions."""
-    parts = [
-        {"table": chunk.table[span], "offsets": chunk.offsets[span]}
-        | {"timestamps": None if chunk.timestamps is None else chunk.timestamps[span]}
-        for span in (slice(0, count), slice(min(count, len(chunk.table)), None))
-    ]
-    return Chunk(stream=chunk.stream, **parts[0]), replace(chunk, **parts[1])
+    count, stamps = min(count, len(chunk.table)), chunk.timestamps
+    early, late = (None, None) if stamps is None else np.split(stamps, [count])
+    head = Chunk(chunk.table[:count], chunk.stream, chunk.offsets[:count], timestamps=early)
+    return head, replace(chunk, table=chunk.table[count:], offsets=chunk.offsets[count:], timestamps=late)
