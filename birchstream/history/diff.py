@@ -42,10 +42,10 @@ def diff(before: "Clusters", after: "Clusters") -> pa.Table:
     old, new = before.summary, after.summary
     forward, backward = shared_mass(old, new), shared_mass(new, old)
     heirs = _heirs(old.ids, new.ids, forward, old.clusters.weight)
-    rows = []
+    old_ids, rows = _renamed(old.ids, new.ids, heirs), []
 
     def add(was: int | None, now: int | None, changes: list[str], columns: list, related: Any = ()) -> None:
-        row = {"id": old.ids[was] if now is None else new.ids[now], "changes": changes}
+        row = {"id": old_ids[was] if now is None else new.ids[now], "changes": changes}
         for side, found, place in (("before", before, was), ("after", after, now)):
             count = 0.0 if place is None else found.summary.clusters.weight[place]
             row |= {f"count_{side}": count, f"share_{side}": count and count / found.rows}
@@ -53,7 +53,7 @@ def diff(before: "Clusters", after: "Clusters") -> pa.Table:
 
     old_traits, new_traits = traits(before), traits(after)
     for now in sorted(set(range(len(after))) - set(heirs.tolist())):
-        add(None, now, ["new"], new_traits[now], old.ids[backward[now] >= _KIN * new.clusters.weight[now]])
+        add(None, now, ["new"], new_traits[now], old_ids[backward[now] >= _KIN * new.clusters.weight[now]])
     for was in np.flatnonzero(heirs < 0).tolist():
         add(was, None, ["gone"], old_traits[was], new.ids[forward[was] >= _KIN * old.clusters.weight[was]])
     for was in np.flatnonzero(heirs >= 0).tolist():
@@ -94,6 +94,14 @@ def _heirs(old_ids: np.ndarray, new_ids: np.ndarray, shared: np.ndarray, weight:
     same = (old_ids == new_ids) & (new_ids < FIRST_TEMPORARY_ID)
     unnamed = np.maximum(old_ids, new_ids) >= FIRST_TEMPORARY_ID
     return matches(np.where(same, np.inf, shared * unnamed), least=0.5 * weight)
+
+
+def _renamed(old_ids: np.ndarray, new_ids: np.ndarray, heirs: np.ndarray) -> np.ndarray:
+    """The old clusters under their heirs' ids. Both sides count temporary ids from one start, so the others move on."""
+    taken = np.count_nonzero(new_ids >= FIRST_TEMPORARY_ID)
+    ids = np.where(old_ids >= FIRST_TEMPORARY_ID, old_ids + taken, old_ids)
+    ids[heirs >= 0] = new_ids[heirs[heirs >= 0]]
+    return ids
 
 
 def _growth(before: "Clusters", after: "Clusters", was: int, now: int) -> list[str]:

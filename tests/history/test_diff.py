@@ -84,6 +84,13 @@ def test_temporary_ids_are_matched_by_their_rows_and_not_by_their_numbers():
     assert sizes(after.diff(before)) == [(["grown"], 400, 900), (["shrunk"], 800, 400)]
 
 
+def test_a_temporary_id_names_one_cluster_of_a_comparison():
+    engine = engine_of([(A, 1500), (B, 800)], [(A, 1500), (C, 700)], n_clusters=1)
+    table = window(engine, 1, 2, n_clusters=2).diff(window(engine, 0, 1, n_clusters=2))
+    assert sizes(table) == [(["gone"], 800, 0), (["new"], 0, 700)]
+    assert len(set(table["id"].to_pylist())) == 2
+
+
 def test_an_empty_side_and_other_columns():
     engine = engine_of([(A, 900), (B, 600)])
     for empty in (window(engine, 5, 6), Engine().clusters()):
