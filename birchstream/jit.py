@@ -18,6 +18,7 @@ import llvmlite.binding
 import numba
 import numpy as np
 import platformdirs
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -99,7 +100,15 @@ def _cached(function: Function, **options: bool) -> Function:
             compiled.enable_caching()
         finally:
             numba.config.CACHE_DIR = usual
+        compiled._cache.load_overload = functools.partial(_load, compiled._cache)
     return cast(Function, compiled)
+
+
+def _load(cache: Any, signature: Any, context: Any) -> Any:
+    """Numba's own loading first imports all that compiling needs, SciPy included, which slows every start."""
+    rtsys.initialize(context)
+    with cache._guard_against_spurious_io_errors():
+        return cache._load_overload(signature, context)
 
 
 @functools.cache

@@ -25,6 +25,8 @@ DEFAULT_BRANCHING = 96
 _FIRST_BLOCK = 1024
 _LONGEST_BLOCK = 65536
 _BLOCK_CELLS = 2**22
+_WAITING = 600
+"""Blocks shorten until about so many rows wait in each, which costs as much as ending one."""
 _KEPT = 0.7
 """The share of the budget that a rebuild leaves in use."""
 _OPENING_COST = 8.0
@@ -33,9 +35,20 @@ _OPENING_WEIGHT = 24.0
 """...or weight. So a steady stream needs about one rebuild each time that it doubles."""
 _REACH = 64.0
 """A row opens an entry at once if its squared distance is this many times the mean."""
-_NEAR = 8.0
+_NEAR = 1.5
+"""An entry in debt still takes rows this near: in many columns most rows go to a few entries, and need not wait."""
 _ONES = readonly(np.ones(_LONGEST_BLOCK))
-_SAVED = ("rows", "max_leaves", "threshold", "on_diameter", "rebuilds", "_block_end", "_merge_cost", "_merge_reach")
+_SAVED = (
+    "rows",
+    "max_leaves",
+    "threshold",
+    "on_diameter",
+    "rebuilds",
+    "_block",
+    "_block_end",
+    "_merge_cost",
+    "_merge_reach",
+)
 
 
 class Tree:
@@ -57,7 +70,7 @@ class Tree:
         self.width, self.max_leaves, self.threshold, self.on_diameter = width, max_leaves, threshold, on_diameter
         self.structure = Structure(width, branching)
         self.rows = self.rebuilds = 0
-        self._block_end = _FIRST_BLOCK
+        self._block = self._block_end = _FIRST_BLOCK
         self._merge_cost = self._merge_reach = 0.0
         self._waiting, self._waiting_weights, self._waiting_count = np.empty((0, width)), np.empty(0), 0
         self._set_rule()
@@ -220,7 +233,9 @@ class Tree:
         self._waiting_count = 0
         self._set_rule(refresh_stale(structure.arrays, structure.scratch()))
         longest = min(_LONGEST_BLOCK, max(1024, _BLOCK_CELLS // self.width))
-        self._block_end = self.rows + min(longest, max(512, self.rows // 8))
+        pace = min(2.0, max(0.5, ((_WAITING + len(structure) / 20) / (count + 1)) ** 0.5))
+        self._block = max(512, min(longest, self.rows // 8, int(self._block * pace)))
+        self._block_end = self.rows + self._block
 
     def _rebuild(self, target: int) -> np.ndarray:
         """Merge entries until about `target` are left, and return the new number of each."""
