@@ -111,6 +111,10 @@ class Text:
 
     def _fill(self, size: int) -> None:
         stream = self.reading.stream
+        if self.reading.seekable and self._decoder is None and len(self.window) < size:
+            # To read a short remainder again is cheaper than to copy the new bytes behind it.
+            stream.seek(self._offset)
+            size, self.window = size + len(self.window), b""
         data = stream.read1(size) if self.reading.live else stream.read(size)
         self.ended = not data or (len(data) < size and not self.reading.live)
         if self._decoder is not None:
