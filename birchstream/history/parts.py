@@ -73,10 +73,8 @@ class Part:
             with pa.ipc.new_file(stream, table.schema, options=options) as writer:
                 writer.write_table(table)
         else:
-            plain = self.kind == "frames"
-            pq.write_table(
-                table, stream, use_dictionary=not plain, write_statistics=["start", "end"] if plain else True
-            )
+            statistics = ["start", "end"] if self.kind == "frames" else True
+            pq.write_table(table, stream, compression="zstd", use_dictionary=False, write_statistics=statistics)
         data = stream.getvalue()
         path = folder / f"{self.kind}-{uuid.uuid4().hex[:16]}.{'arrow' if self.kind in _WHOLE else 'parquet'}"
         try:

@@ -129,11 +129,11 @@ class Model:
         """The leaf entries as they weigh now, not yet clustered."""
         return self._summary(self.tree.leaves())
 
-    def snapshot(self, clock: int) -> None:
+    def snapshot(self) -> None:
         leaves, wanted = self._summary(self._settled()), self.options.n_clusters
         wanted = wanted if isinstance(wanted, str) else min(wanted, max(1, len(leaves.features)))
         summary = self.lineage.keep_up(leaves, wanted, self.rows, self.now, self.archive)
-        self.schedule.taken(self.rows, clock)
+        self.schedule.taken(self.rows)
         rows = float(summary.features.weight.sum() + summary.faded)
         facts = {"snapshot": self.schedule.number, "time": self.now, "rows": rows, "n_clusters": len(summary.ids)}
         self.archive.add_snapshot(summary.part("snapshot", **facts))
@@ -190,7 +190,7 @@ class Model:
                 refreshes.append((slice(start, stop), self.lineage.latest))
                 self._absorb(rows.between(start, stop), clock[start:stop])
             if due is not None:
-                self.snapshot(int(clock[stop]) if self.rows < self.schedule.next_rows else self.now)
+                self.snapshot()
             start = stop
         return refreshes
 
@@ -205,6 +205,7 @@ class Model:
             numbers = np.arange(self.rows, self.rows + len(clock))
             self.decay.add(self.tree, rows.values, rows.weights, numbers, numbers, self.rows)
         self.span = [min(self.span[0], int(rows.times.min())), max(self.span[1], int(rows.times.max()))]
+        self.schedule.passed(self.rows, clock)
         self.rows, self.now = self.rows + len(clock), int(clock[-1])
 
     def _archive_frames(self, tables: list[Frames]) -> None:

@@ -51,7 +51,7 @@ class State:
             self.warm_up = grown
             results.append(unjudged(len(head.table)))
             if len(self.warm_up) == WARM_UP_ROWS and (model := self.start_model()):
-                model.snapshot(model.now)
+                model.snapshot()
         if self.model is not None and len(chunk.table):
             results.append(self._learn(self.model, chunk, on_doubt))
         else:

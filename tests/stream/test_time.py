@@ -113,6 +113,7 @@ def test_snapshots_follow_their_schedule_and_are_thinned():
 
     assert snapshots(9000, 0.01)[1]["rows"] == [1000, 2000, 4000, 8000]
     assert snapshots(9000, 1.2)[1]["rows"] == [1000, 2000, 3000, 4000, 6000, 8000]
+    assert snapshots(9000, 5)[1]["rows"] == [1000, 2000, 4000, 8000]
     assert snapshots(4000, 1, refresh_every="15m")[1]["rows"] == [1000, 1800, 2700, 3600]
     engine, kept = snapshots(20_000, 1, refresh_every=100)
     assert kept["snapshot"][-16:] == list(range(176, 192))
