@@ -2,6 +2,7 @@
 
 import difflib
 import operator
+import os
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
@@ -17,7 +18,7 @@ Method = Literal[
 ]
 Options = TypeVar("Options", bound=BaseModel)
 
-ADJUSTABLE = frozenset({"checkpoint_every", "n_jobs", "retention", "max_rejected", "accept_loss"})
+ADJUSTABLE = frozenset({"schema_from", "checkpoint_every", "n_jobs", "retention", "max_rejected", "accept_loss"})
 """The options that may differ from a store's, since no result depends on them."""
 UNSTORED = frozenset({"n_jobs", "max_rejected", "accept_loss"})
 
@@ -50,6 +51,10 @@ def _wall_clock(value: Any) -> str:
     return spelled(duration(f"{value:f}s" if isinstance(value, int | float) else value))
 
 
+def _folder(value: Any) -> Any:
+    return os.path.abspath(os.path.expanduser(value)) if isinstance(value, str | os.PathLike) else value
+
+
 def _cluster_count(value: Any) -> int | str:
     if (count := value if value == "auto" else _positive_count(value)) is None:
         raise ValueError('must be a whole number or "auto"')
@@ -70,6 +75,9 @@ Span = Annotated[int | str, BeforeValidator(lambda value: _positive_count(value)
 class EngineOptions(ColumnOptions):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    schema_from: Annotated[str | None, BeforeValidator(_folder)] = Field(
+        None, description="A store whose columns and transforms a new store takes, so that the two can be combined."
+    )
     n_clusters: ClusterCount = Field("auto", description="How many clusters to find, or auto.")
     method: Method = Field("kmeans", description="How leaf entries are grouped into clusters.")
     max_leaves: int = Field(2000, ge=2, le=1_000_000, description="The most leaf entries to keep. It sets the memory.")
@@ -120,11 +128,13 @@ def parse(kind: type[Options], given: Mapping[str, Any]) -> Options:
 def resumed(stored: Mapping[str, Any], given: EngineOptions, time_column: str | None) -> EngineOptions:
     """A store's options with the adjustable ones that were given. Any other difference is refused."""
     options = parse(EngineOptions, stored)
-    for name in sorted(given.model_fields_set - ADJUSTABLE):
+    # The store that the columns came from may have moved, but a store that has its own cannot take another's.
+    for name in sorted(given.model_fields_set - (ADJUSTABLE if options.schema_from else ADJUSTABLE - {"schema_from"})):
         new, old = getattr(given, name), getattr(options, name)
         same = sorted(new) == sorted(old) if name == "ignore" and new and old else new == old
         if not same and not (name == "time" and new == time_column):
             raise OptionError(
                 f"{name}: the store was made with {old!r}, not {new!r}. Leave the option out, or start a new store"
             )
-    return options.model_copy(update={name: getattr(given, name) for name in given.model_fields_set & ADJUSTABLE})
+    adjusted = {name: getattr(given, name) for name in given.model_fields_set & ADJUSTABLE}
+    return options.model_copy(update=adjusted | {"schema_from": given.schema_from or options.schema_from})

@@ -50,7 +50,8 @@ class Queries:
 
         def question(checkpoint: Checkpoint) -> pa.Table:
             groups = joined(checkpoint.of_kind("anomalies", "open"), GROUPS)
-            return _between(groups, *span(checkpoint, start, end), "first_seen", "last_seen").sort_by("id")
+            groups = _between(groups, *span(checkpoint, start, end), "first_seen", "last_seen")
+            return groups.sort_by([("first_seen", "ascending"), ("id", "ascending")])
 
         return self._answer(question, "anomalies", "open")
 
