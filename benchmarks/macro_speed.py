@@ -1,9 +1,10 @@
-"""The speed of macro-clustering beside its peers, on one thread.
+"""The speed of macro-clustering beside its peers, in processor time on one thread.
 
-OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/macro_speed.py [linkages] [estimator] [refresh]
+OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 RAYON_NUM_THREADS=1 python benchmarks/macro_speed.py [linkages] [estimator] [refresh]
 """
 
 import argparse
+import time
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +21,7 @@ def blobs(rows: int, width: int = 16) -> np.ndarray:
 
 
 def milliseconds(call: Callable[[], object], repeat: int = 5) -> float:
-    return 1000 * min(timeit.repeat(call, number=1, repeat=repeat))
+    return 1000 * min(timeit.repeat(call, number=1, repeat=repeat, timer=time.process_time))
 
 
 def compare(task: str, ours: float, theirs: float) -> None:

@@ -15,7 +15,7 @@ from birchstream.macro.request import Answer, Request
 from birchstream.simd import WIDE_LANES
 
 _COMPLETE, _AVERAGE, _GAAC = range(3)
-_AHEAD = 32
+_AHEAD = 64
 
 
 def complete(request: Request) -> Answer:
@@ -92,25 +92,28 @@ def _merge(groups: _Groups, left: int, right: int, living: int, rule: int) -> No
     groups.inside[left] += groups.inside[right] + crossing * table[origins[left] + right]
     groups.pairs[left] += groups.pairs[right] + crossing
     weight[left] += weight[right]
-    share, kept = weight[right] / weight[left], 0
+    share, place = weight[right] / weight[left], 0
     groups.ended[right] = groups.bound[right] = np.inf
-    for place in range(living):
+    while simd.get(alive, place) < right:  # Down a column, where every cell is on another cache line.
         other, ahead = simd.get(alive, place), simd.get(alive, min(place + _AHEAD, living - 1))
-        if ahead < right:  # Down a column, every cell is on another cache line.
-            simd.prefetch(table, simd.get(origins, ahead) + right)
-            simd.prefetch(table, simd.get(origins, ahead) + left)
-        simd.put(alive, kept, other)
-        kept += other != right
-        if other in (left, right):
-            continue
+        simd.prefetch(table, simd.get(origins, ahead) + right)
+        simd.prefetch(table, simd.get(origins, min(left, ahead)) + max(left, ahead))
         at = simd.get(origins, min(left, other)) + max(left, other)
-        one, two = simd.get(table, at), simd.get(table, simd.get(origins, min(right, other)) + max(right, other))
+        one, two = simd.get(table, at), simd.get(table, simd.get(origins, other) + right)
         merged = max(one, two) if rule == _COMPLETE else one + share * (two - one)
         simd.put(table, at, merged)
         if rule == _GAAC and other < left:  # Only here can a union be cheaper to join than both of its parts.
             cost = _mean_inside(groups, left, merged, weight[other], groups.inside[other], groups.pairs[other])
             if cost <= groups.bound[other]:
                 groups.bound[other], groups.searched[other] = cost, -1
+        place += 1
+    for later in range(place, living - 1):
+        simd.put(alive, later, simd.get(alive, later + 1))
+    for other in range(right + 1, len(origins), WIDE_LANES):  # Along the two rows.
+        at, rest = origins[left] + other, len(origins) - other
+        ones, twos = simd.load_first(table, at, rest), simd.load_first(table, origins[right] + other, rest)
+        row = simd.maximum(ones, twos) if rule == _COMPLETE else ones + share * (twos - ones)
+        simd.store_first(table, at, row, rest)
 
 
 @kernel

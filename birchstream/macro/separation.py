@@ -17,6 +17,7 @@ from birchstream.tree.features import Features
 _COPIES = 4.0
 """Copies of one row are worth at most this many rows as evidence of a spread."""
 _DISTINCT = 40
+"""More entries without spread than this are taken for weighted rows, and not for copies."""
 _PRIOR_ROWS = 3.0
 """A group's variance leans toward that of both groups, as if by this many rows."""
 _CHANCE = 1.5
@@ -82,7 +83,7 @@ class Nodes:
 
 
 def _rows(weight: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """How many rows each entry is worth as evidence. Many entries without spread are taken for weighted rows."""
+    """How many rows each entry is worth as evidence."""
     unit = np.median(weight[exact]) if exact.sum() > _DISTINCT else min(1.0, weight.mean())
     return np.where(exact, np.minimum(weight / unit, _COPIES), np.maximum(weight / unit, 2.0))
 
