@@ -43,13 +43,18 @@ def _widths_grow(sizes: np.ndarray) -> bool:
     sizes = sizes[trim:-trim] / knee
     if not 10 <= sizes[-1] < 1e100:
         return False
-    both = np.column_stack([np.arcsinh(sizes), sizes])
-    labels = _groups(both[:, 0] / both[-1, 0], deep=False)
-    bent, straight = Features.of_rows(both).pooled(labels).ssd.sum(axis=0)
-    return bool(labels.any() and straight > 1.5 * bent * np.exp(np.log1p(sizes**2).mean()) > 0)
+    both, slope = np.column_stack([np.arcsinh(sizes), sizes]), np.exp(np.log1p(sizes**2).mean())
+    # Groups found on one scale flatter it, so the logarithm must win on those of both.
+    for values in both.T:
+        labels = _groups(values / values[-1])
+        bent, straight = Features.of_rows(both).pooled(labels).ssd.sum(axis=0)
+        if not (labels.any() and straight > 1.3 * bent * slope > 0):
+            return False
+    skewed = np.mean((sizes - sizes.mean()) ** 3) > 0.25 * sizes.std() ** 3
+    return bool(skewed or _groups(sizes / sizes[-1], deep=True).any())
 
 
-def _groups(values: np.ndarray, *, deep: bool) -> np.ndarray:
+def _groups(values: np.ndarray, *, deep: bool = False) -> np.ndarray:
     return find_groups(Features.of_rows(values[:, None]), np.zeros(1), deep=deep)
 
 

@@ -102,6 +102,8 @@ def test_only_heavy_tails_are_transformed():
         "lognormal": random.lognormal(0, 1.5, 1000),
         "shifted": random.lognormal(0, 2, 1000) + 1e6,
         "signed": random.standard_cauchy(1000),
+        "widening": random.choice([4, 30, 60, 180], 1000) * random.lognormal(0, 0.18, 1000),
+        "wave": 1.1 + np.sin(random.uniform(0, 99, 1000)),
         "gaussian": random.normal(5, 1, 1000),
         "one outlier": np.append(random.normal(5, 1, 999), 1e9),
         "far cluster": random.normal(3, 0.5, 1000) + 90 * (random.random(1000) < 0.05),
@@ -112,9 +114,14 @@ def test_only_heavy_tails_are_transformed():
         report = Encoder.infer(pa.table(columns), ColumnOptions(**options)).report()
         return [column["name"] for column in report if column["transform"]]
 
-    assert transformed() == ["lognormal", "shifted", "signed"]
+    assert transformed() == ["lognormal", "shifted", "signed", "widening"]
     assert transformed(scale="none") == []
-    assert transformed(roles={"lognormal": "numeric", "gaussian": "log"}) == ["shifted", "signed", "gaussian"]
+    assert transformed(roles={"lognormal": "numeric", "gaussian": "log"}) == [
+        "shifted",
+        "signed",
+        "widening",
+        "gaussian",
+    ]
 
 
 def test_a_frames_index_is_left_out():
