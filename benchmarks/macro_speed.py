@@ -1,6 +1,7 @@
-"""The speed of macro-clustering beside its peers, in processor time on one thread.
+r"""The speed of macro-clustering beside its peers, in processor time on one thread.
 
-OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 RAYON_NUM_THREADS=1 python benchmarks/macro_speed.py [linkages] [estimator] [refresh]
+OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 RAYON_NUM_THREADS=1 \
+    python benchmarks/macro_speed.py [linkages] [estimator] [refresh]
 """
 
 import argparse
