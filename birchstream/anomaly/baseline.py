@@ -98,6 +98,10 @@ class Baseline:
         return self.cells[:, scoring.SHARPNESS, : len(self.scale)]
 
     @functools.cached_property
+    def average(self) -> np.ndarray:
+        return np.average(self.mean, axis=0, weights=self.weight)
+
+    @functools.cached_property
     def limit(self) -> float:
         """The excess that Gaussian cells all but never reach: six deviations in one column, and the others' noise."""
         return 36.0 + 0.6 * np.count_nonzero(self.scale)
@@ -115,7 +119,7 @@ class Baseline:
         rows, search = readonly(rows), self._nearest
         score, excess, nearest = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(rows), np.int64)
         frozen = self.cells, self.spread, self.columns, self.typical, self.limit
-        step = max(256, 2**16 // rows.shape[1])  # The second pass finds these rows still in the cache.
+        step = max(256, 2**18 // rows.shape[1])  # The second pass finds these rows still in the cache.
 
         def work(first: int, stop: int) -> None:
             for start in range(first, stop, step):

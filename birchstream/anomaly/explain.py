@@ -48,7 +48,7 @@ def reasons(columns: list[Column], spot: np.ndarray, usual: np.ndarray) -> list[
             column.start + int(np.argmax((change if column.role == "category" else strength)[column.slots])),
         )
         if column.role == "category":
-            now, before = column.categories[slot - column.start], _cell(column, usual[USUAL])
+            now, before = (column.categories[pick(change[column.slots])] for pick in (np.argmax, np.argmin))
         elif column.role == "vector":
             name, now, before = f"{name}[{slot - column.start}]", _number(value[slot]), _number(usual[USUAL, slot])
         else:

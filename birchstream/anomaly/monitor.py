@@ -12,24 +12,18 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream.anomaly import explain
-from birchstream.anomaly.admission import admit, suspects, tainted, thin_categories
+from birchstream.anomaly.admission import Admission, suspects
 from birchstream.anomaly.baseline import Baseline, centres
 from birchstream.anomaly.groups import MOST_OPEN, SECOND, follow
 from birchstream.anomaly.ledger import Ledger
-from birchstream.anomaly.spots import BLAME, VALUE
+from birchstream.anomaly.schedule import Schedule
+from birchstream.anomaly.spots import VALUE
 from birchstream.anomaly.table import as_table
 from birchstream.encoding.encoder import Encoder
 from birchstream.jit import readonly
 from birchstream.tree.features import Features
 
 _NO_WEIGHTS = readonly(np.zeros(0))
-_RARE = 0.01
-"""A category under this share is kept from growing by a group that blames it."""
-_OVERRUN = 0.05
-"""The share of strays at which the baseline is wrong, rather than the rows."""
-_DRIFTING = 0.03
-"""The share of rows past the warning level, which one in a hundred passed at first, that shows a drift."""
-_MOST_KNOWN = 256
 
 
 @dataclass(frozen=True)
@@ -43,22 +37,6 @@ class Verdict:
     """One for each group that opened."""
 
 
-@dataclass
-class _Schedule:
-    """The stream's row counts at the last check and the next, with the tallies then, and what the check found."""
-
-    checked: int = 0
-    next_check: int = 0
-    strays: int = 0
-    unsure: int = 0
-    due: bool = False
-    overrun: bool = False
-    baseline_rows: float = 0.0
-    weighed: int = 0
-    weight: float = 0.0
-    """The undecayed weight of `weighed` rows, added one at a time so that batches do not change its rounding."""
-
-
 class Monitor:
     """Scores and groups the rows of one stream. Call `calibrate` first, and again whenever `due`."""
 
@@ -66,13 +44,15 @@ class Monitor:
 
     def __init__(self, encoder: Encoder, *, sensitivity: float = 1.0, timed: bool) -> None:
         self.encoder, self.sensitivity = encoder, sensitivity
-        self._ledger, self._schedule = Ledger.empty(encoder), _Schedule()
+        self._ledger, self._schedule = Ledger.empty(encoder), Schedule()
         self._tally["timed"] = timed
-        width, sizes = encoder.width, [column.size for column in encoder.columns]
-        self._choices = np.repeat([column.role in ("category", "boolean") for column in encoder.columns], sizes)
-        self._bent = np.repeat([column.knee > 0 for column in encoder.columns], sizes)
-        self._sample = np.zeros((int(np.clip(2**18 // width, 128, 2048)), width))
-        self._seen, self._ceiling = np.zeros(width, bool), np.ones(width)
+        self._admission, width = Admission(encoder.columns), encoder.width
+        self._bent = np.repeat([column.knee > 0 for column in encoder.columns], [c.size for c in encoder.columns])
+        self._sample = np.zeros((min(max(2**18 // width, 128), 2048), width))
+        """Recent rows that were not flagged."""
+        self._seen = np.zeros(width, bool)
+        self._weighed = np.zeros(2)
+        """The undecayed weight of some rows, and their number."""
 
     @property
     def _tally(self) -> np.void:
@@ -80,24 +60,21 @@ class Monitor:
 
     def calibrate(self, leaves: Features, scale: np.ndarray, rows_seen: int) -> None:
         """Freeze a new baseline from the leaf entries of all `rows_seen` rows so far."""
-        tally, schedule, first = self._tally, self._schedule, not hasattr(self, "baseline")
-        if first:
-            schedule.weight, schedule.weighed = float(leaves.weight.sum()), rows_seen
-        row_weight = schedule.weight / schedule.weighed
+        tally, admission, first = self._tally, self._admission, not hasattr(self, "baseline")
         self._seen |= leaves.pooled().mean[0] > 0
         if first:
             kept = centres(leaves)[:: -(-len(leaves) // len(self._sample))]
             self._sample[: len(kept)], tally["samples"], tally["rows"] = kept, len(kept), rows_seen
+            self._weighed[:] = leaves.weight.sum(), rows_seen
         else:
             leaves = self._admit(leaves)
-        rows = schedule.baseline_rows = float(np.clip(leaves.weight.sum() / row_weight, len(leaves), max(rows_seen, 1)))
-        usual = thin_categories(leaves, rows, self._choices, self._ceiling)
-        fewest = 3 if first and rows >= 200 else 0
-        self.baseline = Baseline.of(usual, scale, rows=rows, choices=self._choices, bent=self._bent, fewest=fewest)
+        rows = float(min(max(leaves.weight.sum() * self._weighed[1] / self._weighed[0], len(leaves)), rows_seen))
+        slots = {"choices": admission.choices, "bent": self._bent}
+        fewest = 3 if first and rows >= 200 else 0  # Lone rows of the warm-up are strays, not rare groups.
+        self.baseline = Baseline.of(admission.thinned(leaves, rows), scale, rows=rows, fewest=fewest, **slots)
         self._set_limits(leaves[:0] if first else leaves)
-        tally["calibrated"], tally["sample_step"] = tally["rows"], np.clip(rows // (2 * len(self._sample)), 1, 256)
-        schedule.due = schedule.overrun = False
-        self._plan_check()
+        tally["calibrated"], tally["sample_step"] = tally["rows"], min(max(rows // (2 * len(self._sample)), 1), 256)
+        self._schedule.renewed(int(tally["rows"]), rows)
 
     def horizon(self) -> int:
         """How many more rows may be judged before `due` must be asked."""
@@ -142,9 +119,8 @@ class Monitor:
                 ledger.close_quiet(first_row + done - 1, int(clock[done - 1]))
             if len(ledger.notes) > MOST_OPEN:
                 ledger.close(np.arange(MOST_OPEN + 1) == ledger.open["last_row"].argmin(), "closed")
-        if weights is not None:
-            self._schedule.weight = float(np.cumsum(np.append(self._schedule.weight, weights))[-1])
-            self._schedule.weighed += len(rows)
+        if weights is not None:  # A running sum, whose rounding does not depend on the batches.
+            self._weighed[:] = np.cumsum(np.append(self._weighed[0], weights))[-1], self._weighed[1] + len(rows)
         if not self.horizon():
             self._check()
         return Verdict(score, group, cell, alerts)
@@ -160,8 +136,8 @@ class Monitor:
     def state(self) -> dict[str, Any]:
         """Everything that later rows depend on, as arrays and JSON values."""
         state = self._ledger.state() | {"sensitivity": self.sensitivity, "schedule": dataclasses.asdict(self._schedule)}
-        state |= {"sample": self._sample[: self._tally["samples"]].copy(), "ceiling": self._ceiling.copy()}
-        state["seen"] = self._seen.astype(np.uint8)
+        state |= {"sample": self._sample[: self._tally["samples"]].copy(), "ceiling": self._admission.ceiling.copy()}
+        state |= {"seen": self._seen.astype(np.uint8), "weighed": self._weighed.copy()}
         if hasattr(self, "baseline"):
             state |= {f"baseline_{f.name}": getattr(self.baseline, f.name) for f in dataclasses.fields(Baseline)}
         return state
@@ -169,21 +145,19 @@ class Monitor:
     @classmethod
     def from_state(cls, encoder: Encoder, state: dict[str, Any]) -> "Monitor":
         monitor = cls(encoder, sensitivity=state["sensitivity"], timed=False)
-        monitor._ledger, monitor._schedule = Ledger.from_state(encoder, state), _Schedule(**state["schedule"])
+        monitor._ledger, monitor._schedule = Ledger.from_state(encoder, state), Schedule(**state["schedule"])
         monitor._sample[: len(state["sample"])] = state["sample"]
-        monitor._seen[:], monitor._ceiling[:] = state["seen"], state["ceiling"]
+        monitor._seen[:], monitor._weighed[:] = state["seen"], state["weighed"]
+        monitor._admission.ceiling[:] = state["ceiling"]
         if "baseline_cells" in state:
             saved = (state[f"baseline_{field.name}"] for field in dataclasses.fields(Baseline))
             monitor.baseline = Baseline(*(np.array(each) if np.ndim(each) else each for each in saved))
         return monitor
 
     def _announce(self) -> dict[str, Any]:
-        tally, width = self._tally, self.encoder.width
-        spot = self._ledger.groups.spots[len(self._ledger.notes)]
-        background = explain.background(self.baseline, spot, self._choices, self._seen)
-        if (blamed := self._choices & (spot[BLAME, :width] > 0.5) & (spot[VALUE, :width] > 0)).any():
-            share = np.average(self.baseline.mean, axis=0, weights=self.baseline.weight)
-            self._ceiling = np.where(blamed & (share < _RARE), np.minimum(share, self._ceiling), self._ceiling)
+        tally, spot = self._tally, self._ledger.groups.spots[len(self._ledger.notes)]
+        self._admission.watch(spot, self.baseline)
+        background = explain.background(self.baseline, spot, self._admission.choices, self._seen)
         history = self._schedule.baseline_rows + float(tally["rows"] - tally["calibrated"])
         lasting = {"rows": min(max(history / 2, 5000), 250_000), "span": min(max(history, 50_000), 1_000_000)}
         return self._ledger.announce(background, lasting)
@@ -200,49 +174,36 @@ class Monitor:
 
     def _admit(self, leaves: Features) -> Features:
         """The entries that may enter the baseline. Lasting groups do, and are recorded as normal."""
-        ledger, lasting, width = self._ledger, self._lasting(), self.encoder.width
-        live, ripe = ledger.open_spots[~lasting], ledger.open_spots[lasting]
-        known = {"live": live, "lasting": ripe, "strays": ledger.free_strays}
-        admitted, amnesty = admit(leaves, self.baseline, self._tally["limit"], **known, overrun=self._schedule.overrun)
-        burning, released = ((spots[:, BLAME, :width] > 0.5).any(axis=0) for spots in (live, ripe))
-        self._ceiling[(released & (ripe[:, VALUE, :width] > 0).any(axis=0)) | (amnesty & ~burning)] = 1.0
+        ledger, lasting = self._ledger, self._lasting()
+        spots = {
+            "live": ledger.open_spots[~lasting],
+            "lasting": ledger.open_spots[lasting],
+            "strays": ledger.free_strays,
+        }
         ledger.close(lasting, "normal")
-        if (suspect := burning & ~released & ~self._choices).any():
-            clean = admitted & ~tainted(leaves, self.baseline, suspect)
-            admitted = clean if 2 * clean.sum() > admitted.sum() else admitted
-        return leaves[admitted]
+        return self._admission.admit(
+            leaves, self.baseline, self._tally["limit"], **spots, overrun=self._schedule.overrun
+        )
 
     def _set_limits(self, leaves: Features) -> None:
-        """Set the levels of excess from the sample, and note what the new baseline flags of what was admitted."""
-        tally, ledger = self._tally, self._ledger
+        """Set the levels of excess from the sample, and note what the new baseline flags of what used to pass."""
+        tally, strays, base = self._tally, self._ledger.strays, self.baseline.limit
         sample = self._sample[: tally["samples"]]
-        high = np.quantile(self.baseline.measure(sample, nulls=True)[1], 0.99, method="lower")
-        base = self.baseline.limit
+        rows = np.concatenate([sample, centres(leaves), strays.known[:, VALUE, : leaves.width]])
+        excess = self.baseline.measure(rows, nulls=bool(np.isnan(rows).any()))[1]
+        high = np.sort(excess[: len(sample)])[(len(sample) - 1) * 99 // 100]
         tally["limit"] = min(max(base, 1.5 * high), 10 * base) / self.sensitivity
         tally["warning"] = min(max(high, base / 4), tally["limit"])
-        shares = np.append(np.full(len(sample), 1 / len(sample)), leaves.weight / (leaves.weight.sum() or 1))
-        which, spots, far = suspects(self.baseline, np.concatenate([sample, centres(leaves)]), tally["limit"])
-        kept = np.flatnonzero(far)[np.argsort(-shares[which[far]], kind="stable")[:_MOST_KNOWN]]
-        ledger.strays = ledger.strays._replace(known=spots[kept], known_share=shares[which[kept]])
-
-    def _renewal(self) -> int:
-        """The row count of the next regular calibration."""
-        rows = int(self._tally["calibrated"])
-        return rows + min(max(rows if rows > 50_000 else 3 * rows // 5, 50), 1_000_000)
-
-    def _plan_check(self) -> None:
-        tally, schedule = self._tally, self._schedule
-        schedule.checked, schedule.strays, schedule.unsure = (int(tally[key]) for key in ("rows", "strays", "unsure"))
-        step = int(np.clip(schedule.baseline_rows // 16, 500, 32_768))
-        schedule.next_check = min(schedule.checked + step, max(self._renewal(), schedule.checked + 1))
+        far, spots = suspects(self.baseline, rows, excess, tally["limit"])
+        shares = np.full(len(sample), 1 / len(sample)), leaves.weight / leaves.weight.sum(), strays.known_share / 2
+        share = np.concatenate(shares)[far]
+        kept = np.argsort(-share, kind="stable")[: len(strays.log) // 4]
+        self._ledger.strays = strays._replace(known=spots[kept], known_share=share[kept])
 
     def _check(self) -> None:
-        tally, schedule = self._tally, self._schedule
-        rows = max(schedule.next_check - schedule.checked, 500)
-        log = self._ledger.strays.log[: tally["strays"]]
-        recent = log["group"][log["row"] >= schedule.checked]
-        strays = (tally["strays"] - schedule.strays) * np.count_nonzero(recent < 0) / max(len(recent), 1)
-        schedule.overrun = bool(strays > max(_OVERRUN * rows, 100))
-        drifting = tally["unsure"] - schedule.unsure > _DRIFTING * rows
-        schedule.due = bool(tally["rows"] >= self._renewal() or schedule.overrun or drifting or self._lasting().any())
-        self._plan_check()
+        strays, unsure, groups_open = int(self._tally["strays"]), int(self._tally["unsure"]), bool(self._ledger.notes)
+        log = self._ledger.strays.log[:strays]
+        recent = log["group"][log["row"] >= self._schedule.checked]
+        ungrouped = int(np.count_nonzero(recent < 0)) / max(len(recent), 1)
+        lasting = groups_open and bool(self._lasting().any())
+        self._schedule.check(strays, ungrouped, unsure, groups_open=groups_open, lasting=lasting)

@@ -19,7 +19,7 @@ from birchstream.simd import WIDE_LANES
 MEAN, SHARPNESS, NEAR_MEAN, NEAR_GAIN, NEAR_BEND = range(5)
 """The planes of `cells`: a cell's mean and inverse spread, and its neighbourhood's mean, inverse spread and curve."""
 MEDIAN, GAIN, CUBIC, SLACK = range(4)
-"""The rows of `columns`: the stream's median and inverse spread, the curve's cubic term, and an ordinary gap squared."""
+"""The rows of `columns`: the stream's median and inverse spread, the curve's cubic term, a usual cell's variance."""
 
 _ALARM = 3.0
 LARGEST_SQUARE = 1e4
@@ -70,7 +70,7 @@ def measure(
     score: np.ndarray,
     excess: np.ndarray,
 ) -> None:
-    """Each row's excess, and its score: the root of its remoteness over `typical`, with more for excess past `limit`."""
+    """Each row's excess, and its score: the root of its remoteness over `typical`, and more for excess past `limit`."""
     per_typical, per_limit = 1.0 / typical, 1.0 / limit
     for row in range(len(rows)):
         cell = simd.get(nearest, row)
