@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 from common import as_table, blobs, print_header, print_row
-from distributed import Client
 
 from birchstream import run_on_dask
+from birchstream.app.dask_cluster import local_cluster
 
 ROWS_IN_A_FILE, WIDTH = 1_000_000, 16
 
@@ -19,7 +19,7 @@ ROWS_IN_A_FILE, WIDTH = 1_000_000, 16
 def rate(workers, source, folder):
     """The whole call counts, from agreeing on the columns to the last merge. Starting the cluster does not."""
     cores = sorted(os.sched_getaffinity(0))
-    with Client(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+    with local_cluster(workers) as client:
         # An Engine reads ahead on a second thread, which would give a lone worker the use of an idle core.
         for worker, core in zip(client.nthreads(), cores, strict=False):
             client.run(pin, core, workers=[worker])

@@ -8,6 +8,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -31,6 +32,8 @@ from birchstream.times import SECOND, as_datetime, duration, iso
 class Record:
     """Holds the folder's lock from construction to `close`."""
 
+    facts: dict[str, Any]
+
     def __init__(self, store: str | os.PathLike, given: EngineOptions, shards: int | None) -> None:
         self._folder = Folder(store)
         self.path = self._folder.path
@@ -50,7 +53,7 @@ class Record:
                 self.facts = last.facts | {"options": saving.stored_options(self.options)}
             else:
                 # Nothing has been learned under the old options, so they can still be corrected.
-                old = last.facts if last else {"options": {}, "shards": None, "starts": []}
+                old: dict[str, Any] = last.facts if last else {"options": {}, "shards": None, "starts": []}
                 self.options = with_adopted_columns(
                     parse(EngineOptions, old["options"] | given.model_dump(exclude_unset=True))
                 )
@@ -69,7 +72,7 @@ class Record:
         self.every = duration(self.options.checkpoint_every) / SECOND
 
     @property
-    def shards(self) -> list:
+    def shards(self) -> list[Path]:
         return shard_paths(self.path, self.facts["shards"])
 
     def commit(self, state: str = "running", **facts: Any) -> None:

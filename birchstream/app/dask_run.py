@@ -1,13 +1,11 @@
 """A run on a Dask cluster: agree on the columns, give each worker a shard, and keep the merged clusters' ids."""
 
 import contextlib
-import logging
 import os
-import signal
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any, cast
@@ -15,6 +13,7 @@ from typing import Any, cast
 import filelock
 import pyarrow as pa
 
+from birchstream.app.dask_cluster import connected, workers_of
 from birchstream.app.dask_record import Record
 from birchstream.app.dask_shard import BEAT_SECONDS, Shard, run_shard
 from birchstream.engine import Engine
@@ -26,14 +25,13 @@ from birchstream.history.reader import Store
 from birchstream.options import EngineOptions, parse
 from birchstream.stream.ledger import too_many
 from birchstream.stream.schema import adopted_encoder
-from birchstream.threads import thread_count
 from birchstream_connectors import open_source, split_source
 from birchstream_connectors.options import SourceOptions
 from birchstream_connectors.source import Chunk, Source
 
 Listener = Callable[[dict[str, Any]], Any]
 MOST_SHARDS = 4096
-_CONNECT_SECONDS, _WORKER_SECONDS, _STOP_SECONDS = 10, 60, 60
+_STOP_SECONDS = 60
 _FEWEST_ROWS, _QUIET_SECONDS = 100, 3.0
 """A source that falls quiet in warm-up has its columns decided on as few rows as this."""
 
@@ -61,8 +59,8 @@ def run_on_dask(
         raise OptionError(f"shards: must be a whole number from 1 to {MOST_SHARDS}")
     split_source(sources, reading, 1)  # A wrong source fails before anything is started or written.
     stop = stop or threading.Event()
-    with contextlib.closing(Record(store, given, shards)) as record, _connected(client) as cluster:
-        workers = _workers(cluster)
+    with contextlib.closing(Record(store, given, shards)) as record, connected(client) as cluster:
+        workers = workers_of(cluster)
         record.commit(shards=record.facts["shards"] or len(workers))
         if not record.facts["encoder"] and not _agree_on_columns(record, sources, reading, stop):
             return Store(record.path).status()
@@ -75,45 +73,6 @@ def run_on_dask(
         if status["rows_read"] and not status["rows_accepted"] and record.options.max_rejected < 1:
             raise too_many(driver.store.rejected(), "Every row was rejected")
         return status
-
-
-@contextlib.contextmanager
-def _connected(client: Any) -> Iterator[Any]:
-    from distributed import Client, LocalCluster
-
-    with contextlib.ExitStack() as stack:
-        if client == "local":
-            local = LocalCluster(
-                n_workers=thread_count(-1),
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-                silence_logs=logging.ERROR,
-            )
-            client = stack.enter_context(Client(stack.enter_context(local), set_as_default=False))
-            # Ctrl-C reaches every process of the terminal's group, and the workers should finish their checkpoints.
-            client.run(_ignore_interrupts)
-        elif isinstance(client, str):
-            try:
-                client = stack.enter_context(Client(client, timeout=_CONNECT_SECONDS, set_as_default=False))
-            except ValueError:
-                raise OptionError(f'dask: {client!r} is not "local" or an address like tcp://host:8786') from None
-            except OSError:
-                raise BirchstreamError(f"No Dask scheduler answers at {client}.") from None
-        yield client
-
-
-def _ignore_interrupts() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def _workers(client: Any) -> list[str]:
-    try:
-        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-    except TimeoutError:
-        raise BirchstreamError(f"The Dask cluster has had no worker for {_WORKER_SECONDS} seconds.") from None
-    return sorted(client.nthreads())
 
 
 def _agree_on_columns(record: Record, sources: Any, reading: SourceOptions, stop: threading.Event) -> bool:
@@ -142,7 +101,7 @@ def _agree_on_columns(record: Record, sources: Any, reading: SourceOptions, stop
             last_sign = now
             record.commit()
 
-    with Engine(None, **record.options.model_dump() | {"n_clusters": 1}) as probe:
+    with Engine(None, **record.options.model_copy(update={"n_clusters": 1}).model_dump()) as probe:
         probe.ingest(pa.table({}), position={key: at for start in record.facts["starts"] for key, at in start.items()})
         probe.run(open_source(sources, reading), on_chunk=watch, stop=enough)
         if stop.is_set() or (encoder := probe.clusters().encoder) is None:
@@ -195,7 +154,7 @@ class _Driver:
         self.client.subscribe_topic(lease.name, lambda event: self._news[event[1]["shard"]].update(event[1]))
         try:
             with filelock.FileLock(lease):
-                workers = _workers(self.client)
+                workers = workers_of(self.client)
                 for number, (path, opener) in enumerate(zip(self.record.shards, openers, strict=True)):
                     self._submit(Shard(number, path, opener, options, lease), workers[number % len(workers)])
                 while self._tasks and not stop.is_set():

@@ -178,7 +178,7 @@ def merge_stores(dirs: Sequence[str | os.PathLike], out: str | os.PathLike) -> d
         raise StoreError(f"{out} already holds a store; merge into a new folder")
     latest = merged.of_kind("latest")
     summary = Summary.of(latest[0]) if latest else None
-    facts = merged.facts | {
+    facts: dict[str, Any] = merged.facts | {
         "origins": origins(merged),
         "writer": merged.facts["writer"] | {"state": "closed", "lag": None},
         "status": merged.facts["status"] | {"leaves": len(summary.features) if summary else 0},
