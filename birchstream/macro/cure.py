@@ -9,15 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from birchstream import simd
-from birchstream.jit import helper, kernel, readonly
+from birchstream.jit import helper, inline, kernel, readonly
 from birchstream.macro.distances import PANEL, first_least, from_squared, lanes, panels_of, place, to_panel, vacate
 from birchstream.macro.merges import Merges
 from birchstream.macro.request import Answer, Request
 from birchstream.macro.strays import without_strays
 from birchstream.simd import WIDE_LANES
 
-_REPRESENTATIVES = 100
-_SHRINK = 0.2
+_REPRESENTATIVES = 250
+"""Far more than the paper's ten: with few, a large cluster breaks where they leave gaps."""
+_SHRINK = 0.25
 
 
 class _Groups(NamedTuple):
@@ -61,12 +62,14 @@ def cure(request: Request) -> Answer:
     return request.cut(without_strays(merges, weight, points, request.count))
 
 
-@helper
+@inline
 def _squared_gap(rows: np.ndarray, row: int, points: np.ndarray, point: int) -> float:
-    total = 0.0
-    for column in range(rows.shape[1]):
-        total += (rows[row, column] - points[point, column]) ** 2
-    return total
+    width, total = rows.shape[1], simd.splat(0.0)
+    for column in range(0, width, WIDE_LANES):
+        gap = simd.load_first(rows, row * width + column, width - column)
+        gap -= simd.load_first(points, point * width + column, width - column)
+        total = simd.fma(gap, gap, total)
+    return simd.total(total)
 
 
 @helper

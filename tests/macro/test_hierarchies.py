@@ -57,7 +57,7 @@ def test_equals_the_plain_version(method, seed):
 def test_cure_equals_the_plain_version(monkeypatch):
     monkeypatch.setattr("birchstream.macro.cure._REPRESENTATIVES", 4)
     rows = gaussian(26)
-    assert_hierarchy(dendrogram(Features.of_rows(rows), "cure"), naive.cure(rows, 4, 0.2))
+    assert_hierarchy(dendrogram(Features.of_rows(rows), "cure"), naive.cure(rows, 4, 0.25))
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="needs R's results in ../shared/data")
