@@ -34,6 +34,8 @@ class Cursor:
     taken: int = field(init=False)
     fetched: int = field(init=False)
     pieces: deque[Piece] = field(default_factory=deque)
+    expansion: float = 1.0
+    flowing: bool = False
     failing: bool = False
     waiting_since: float = field(default_factory=time.monotonic)
 
@@ -49,7 +51,8 @@ class Cursor:
         return {"offset": offset, "first": self.first, "topic_id": topic_id and str(topic_id)}
 
     def add(self, records: Records) -> None:
-        if records.next_offset > self.fetched:
+        self.flowing = records.next_offset > self.fetched
+        if self.flowing:
             times = np.minimum.accumulate(records.timestamps[::-1])[::-1]
             self.pieces.append(Piece(records, np.minimum(times, time.time_ns() // 1000)))
             self.fetched, self.waiting_since = records.next_offset, time.monotonic()

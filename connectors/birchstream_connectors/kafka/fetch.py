@@ -13,21 +13,26 @@ from birchstream_connectors.kafka.cursors import stop_or_skip, within_log
 from birchstream_connectors.source import SourceError
 
 RESPONSE_BYTES = 32 << 20
-EXPANSION = 8
-"""A partition's share of a response is decompressed up to this many times its size; the rest is fetched again."""
 
 
 class Fetched(NamedTuple):
     records: Records
     end: int
+    expansion: float | None
+    """The size of the records over their size on the wire, if there were any."""
+
+
+class Wanted(NamedTuple):
+    offset: int
+    expansion: float
 
 
 def fetch(
-    cluster: Cluster, offsets: Mapping[Partition, int], share: int, wait: float
+    cluster: Cluster, wanted: Mapping[Partition, Wanted], share: int, wait: float
 ) -> dict[Partition, Fetched | Exception]:
-    """Ask the partitions' common leader for `share` bytes of each, and wait `wait` seconds if it has none.
+    """Ask the partitions' common leader for what decompresses to `share` bytes of each; wait if it has none.
 
-    A batch larger than `share` comes only for the first partition that has any, so order them by need.
+    A batch larger than its share comes only for the first partition that has any, so order them by need.
     """
     topic_of = FetchRequest.FetchTopic
     topics = [
@@ -36,15 +41,18 @@ def fetch(
             topic_id=parts[0].topic_id,
             partitions=[
                 topic_of.FetchPartition(
-                    partition=p.number, current_leader_epoch=p.epoch, fetch_offset=offsets[p], partition_max_bytes=share
+                    partition=p.number,
+                    current_leader_epoch=p.epoch,
+                    fetch_offset=wanted[p].offset,
+                    partition_max_bytes=int(share / wanted[p].expansion),
                 )
                 for p in parts
             ],
         )
-        for name, parts in grouped(offsets, lambda p: p.topic).items()
+        for name, parts in grouped(wanted, lambda p: p.topic).items()
     ]
     # From version 13 a topic is named by its id, so one that was made again can never answer for the old one.
-    by_id = all(partition.topic_id for partition in offsets)
+    by_id = all(partition.topic_id for partition in wanted)
     request = FetchRequest(
         max_wait_ms=round(wait * 1000),
         min_bytes=1,
@@ -54,17 +62,18 @@ def fetch(
         min_version=4,
         max_version=16 if by_id else 12,
     )
-    response = cluster.ask(next(iter(offsets)).leader, request)
+    response = cluster.ask(next(iter(wanted)).leader, request)
     check(response.error_code, "a fetch")
 
-    asked = {(topic, p.number): p for p in offsets for topic in (p.topic, p.topic_id)}
+    asked = {(topic, p.number): p for p in wanted for topic in (p.topic, p.topic_id)}
     results: dict[Partition, Fetched | Exception] = {}
     for topic in response.responses:
         for part in topic.partitions:
             partition = asked[topic.topic or topic.topic_id, part.partition_index]
             try:
-                records = _records(cluster, partition, offsets[partition], part, share)
-                results[partition] = Fetched(records, max(part.last_stable_offset, records.next_offset))
+                records = _records(cluster, partition, wanted[partition].offset, part, share)
+                expansion = max(1, records.values.nbytes / len(part.records)) if len(records) else None
+                results[partition] = Fetched(records, max(part.last_stable_offset, records.next_offset), expansion)
             except (Unavailable, SourceError) as error:
                 results[partition] = error
     return results
@@ -87,7 +96,7 @@ def _records(cluster: Cluster, partition: Partition, offset: int, part: Any, sha
         return Records.none(offset)
     aborted = [(entry.producer_id, entry.first_offset) for entry in part.aborted_transactions or ()]
     try:
-        return read_batches(part.records, offset, aborted, EXPANSION * share)
+        return read_batches(part.records, offset, aborted, 2 * share)
     except UnreadableBatch as error:
         stop_or_skip(f"The record batch at {partition}:{offset} {error}.", "go on without it", cluster.options)
         return Records.none(error.next_offset)

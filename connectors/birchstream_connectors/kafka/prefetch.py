@@ -17,16 +17,17 @@ from birchstream_connectors.kafka.batches import Records
 from birchstream_connectors.kafka.cluster import Cluster, Outage, Partition, chosen, grouped
 from birchstream_connectors.kafka.connection import Unavailable
 from birchstream_connectors.kafka.cursors import Cursor, open_cursors, same_topic
-from birchstream_connectors.kafka.fetch import RESPONSE_BYTES, Fetched, fetch
+from birchstream_connectors.kafka.fetch import Fetched, Wanted, fetch
 from birchstream_connectors.limits import CHUNK_ROWS
 from birchstream_connectors.source import Positions, SourceError
 
-MIN_SHARE, MAX_SHARE = 64 << 10, 2 << 20
+ALL_SHARES, MIN_SHARE, MAX_SHARE = 128 << 20, 64 << 10, 2 << 20
+"""The decompressed bytes of one fetch of every partition, and the bounds of one partition's part."""
 LEAD_MICROSECONDS, MIN_ROWS = 600_000_000, 256
 """A partition may run ten minutes or this many records ahead of the others, or it would arrive in crumbs."""
 POLL_SECONDS = 0.1
-LINGER_SECONDS = 0.005
-"""The pause between fetches when nothing is behind, which lets a steady trickle gather into chunks."""
+LINGER_SECONDS, MAX_LINGER_SECONDS = 0.01, 0.25
+"""The pause for each partition that the last fetch had records of. It lets a trickle gather into chunks."""
 SURVEY_SECONDS, RETRY_SECONDS = 2.0, 0.25
 PATIENCE_SECONDS = 5.0
 """How long the other partitions wait for one whose broker is slow."""
@@ -114,13 +115,14 @@ class Prefetcher:
         elif hungry and leader not in self._jobs:
             # A broker holds a fetch until there is data, which would starve the partitions left out of it.
             everyone = len(hungry) == len(cursors)
-            pause = 0 if any(cursor.behind for cursor in hungry) else LINGER_SECONDS if everyone else POLL_SECONDS
+            linger = min(LINGER_SECONDS * sum(cursor.flowing for cursor in cursors), MAX_LINGER_SECONDS)
+            pause = 0 if any(cursor.behind for cursor in hungry) else linger if everyone else max(linger, POLL_SECONDS)
             if (early := pause - self._idle_for(leader)) > 0:
                 return early
-            offsets = {cursor.partition: cursor.fetched for cursor in hungry}
-            share = min(max(RESPONSE_BYTES // len(self.cursors), MIN_SHARE), MAX_SHARE)
+            wanted = {cursor.partition: Wanted(cursor.fetched, cursor.expansion) for cursor in hungry}
+            share = min(max(ALL_SHARES // len(self.cursors), MIN_SHARE), MAX_SHARE)
             self._start(
-                leader, self._fetched, hungry, partial(fetch, self._cluster, offsets, share), everyone * POLL_SECONDS
+                leader, self._fetched, hungry, partial(fetch, self._cluster, wanted, share), everyone * POLL_SECONDS
             )
         return POLL_SECONDS
 
@@ -138,7 +140,7 @@ class Prefetcher:
             if isinstance(result, Exception):
                 self._failed(result, [cursor])
                 continue
-            records = result.records
+            records, cursor.expansion = result.records, result.expansion or cursor.expansion
             if not self._stops:
                 cursor.end = result.end
             elif records.next_offset > cursor.end:
@@ -163,10 +165,15 @@ class Prefetcher:
             old = self.cursors.get(str(cursor.partition))
             if not (old.pieces if old else self._stops):
                 self.cursors[str(cursor.partition)] = cursor
-        for partition in partitions:
-            if (known := self.cursors.get(str(partition))) and same_topic(known.position(0), partition):
-                known.partition = replace(known.partition, leader=partition.leader, epoch=partition.epoch)
-                known.failing = False
+        current, by_topic = {str(p): p for p in partitions}, {p.topic: p for p in partitions}
+        for key, cursor in list(self.cursors.items()):
+            if not same_topic(cursor.position(0), by_topic.get(cursor.partition.topic, cursor.partition)):
+                if key not in current and not cursor.pieces:  # The topic was made again with fewer partitions.
+                    del self.cursors[key]
+                    self._unserved.discard(key)
+            elif found := current.get(key):
+                cursor.partition = replace(cursor.partition, leader=found.leader, epoch=found.epoch)
+                cursor.failing = False
 
     def _failed(self, error: Exception, cursors: list[Cursor]) -> None:
         if isinstance(error, SourceError):

@@ -245,7 +245,7 @@ def test_a_position_past_the_end_is_refused(broker):
 
 
 def test_a_topic_made_again_is_refused(broker):
-    topic = broker.create_topic()
+    topic = broker.create_topic(2)
     produce(broker, topic, events(10))
     strict, lenient = (KafkaSource(broker.url(topic), KafkaOptions(skip_lost=skip)) for skip in (False, True))
     with closing(strict), closing(lenient), broker.admin() as admin:
