@@ -4,8 +4,9 @@
 features. Names load on first use, so that reading a store's groups does not import numba.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from birchstream.lazy import loader
 
 if TYPE_CHECKING:
     from birchstream.anomaly.baseline import Baseline
@@ -14,9 +15,11 @@ if TYPE_CHECKING:
 
 __all__ = ["GROUPS", "Baseline", "Monitor", "Verdict", "as_json", "join_groups", "message"]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = {"Baseline": "baseline", "Monitor": "monitor", "Verdict": "monitor"}.get(name, "table")
-    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+__getattr__ = loader(
+    __name__,
+    {
+        "baseline": ["Baseline"],
+        "monitor": ["Monitor", "Verdict"],
+        "table": ["GROUPS", "as_json", "join_groups", "message"],
+    },
+)

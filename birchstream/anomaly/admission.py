@@ -98,7 +98,7 @@ class Admission:
         """The slots that some group blames, but for categories that it only lacks."""
         values, blame = (spots[:, plane, : len(self.choices)] for plane in (VALUE, BLAME))
         has = self._rarer_side(values, baseline.average) > 0
-        return (np.where(self.choices, has & (blame > 0.05), blame > 0.5)).any(axis=0)
+        return np.where(self.choices, has & (blame > 0.05), blame > 0.5).sum(axis=0) > 0
 
 
 def _steady(spots: np.ndarray, strays: np.ndarray) -> np.ndarray:

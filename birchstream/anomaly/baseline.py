@@ -161,7 +161,8 @@ def _local_spreads(cells: Features, choices: np.ndarray) -> tuple[np.ndarray, np
     freedom = np.maximum(cells.present - 1, 0)
     pooled = cells.ssd.sum(axis=0) / np.maximum(freedom.sum(axis=0), 1)
     # In few dimensions the cells are far smaller than the clusters, so each gets some spread of a cell 32 times as big.
-    growth = min(32, max(len(cells) / 4, 1)) ** (2 / max(np.count_nonzero((whole.ssd[0] > 0) & ~choices), 1))
+    dimensions = max(int(np.count_nonzero((whole.ssd[0] > 0) & ~choices)), 1)
+    growth = min(32, max(len(cells) / 4, 1)) ** (2 / dimensions)
     wider = np.where(choices, pooled, np.minimum(growth * pooled, whole.variance[0])) / 4
     variance = (cells.ssd + 4 * pooled) / (freedom + 4) + wider
     floor = np.where(choices, 1e-4, 1e-4 * whole.variance[0] + (1e-12 * whole.mean[0]) ** 2 + 1e-280)

@@ -1,6 +1,6 @@
 """The pass over judged rows, in order: flagged rows join an open group, or become strays and may open one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from birchstream.anomaly.spots import BLAME, ROOM, VALUE, blank_spots, mark, res
 from birchstream.jit import helper, inline, kernel
 from birchstream.simd import WIDE_LANES
 from birchstream.tree.features import combine_present
+
+Record = Any
+"""An item of a structured array, whose fields a kernel reads as attributes."""
 
 MOST_OPEN = 64
 SECOND = 1_000_000
@@ -47,13 +50,13 @@ class Groups(NamedTuple):
 
 
 @inline
-def _patience(group: np.void) -> int:
+def _patience(group: Record) -> int:
     """Twenty of the group's usual gaps, in rows."""
     return 20 * (group.last_row - group.first_row) // group.rows
 
 
 @inline
-def _is_over(group: np.void, row: int, clock: int, timed: bool) -> bool:
+def _is_over(group: Record, row: int, clock: int, timed: bool) -> bool:
     """Whether a group has gone quiet. Arrivals count, not their own times, so a lagging partition keeps it open."""
     rows, time = row - group.alive_row, clock - group.alive_clock
     if rows <= 50 or rows <= _patience(group):
@@ -103,7 +106,7 @@ def _join(
 
 
 @helper
-def _likest(groups: Groups, tally: np.void, spots: np.ndarray, spot: int, clock: int, within: float) -> int:
+def _likest(groups: Groups, tally: Record, spots: np.ndarray, spot: int, clock: int, within: float) -> int:
     """The open group that is most like a spot, or -1 if none is within reach."""
     best = -1
     for group in range(tally.open):
@@ -125,7 +128,7 @@ def _gather(groups: Groups, to: int, strays: Strays, count: int, onset: int, rad
 
 
 @helper
-def _open(groups: Groups, tally: np.void, strays: Strays, onset: int, radius: float, clock: int) -> int:
+def _open(groups: Groups, tally: Record, strays: Strays, onset: int, radius: float, clock: int) -> int:
     """Make a burst a group in the spare place, unless it is more of an open group. Returns the group's place."""
     to = tally.open
     groups.log[to].id, groups.log[to].rows, groups.log[to].count = tally.opened, 0, 0.0
@@ -148,7 +151,7 @@ def _open(groups: Groups, tally: np.void, strays: Strays, onset: int, radius: fl
 
 
 @helper
-def _add_stray(groups: Groups, tally: np.void, strays: Strays, time: int, weight: float) -> None:
+def _add_stray(groups: Groups, tally: Record, strays: Strays, time: int, weight: float) -> None:
     place = tally.strays % len(strays.log)
     stray, size = strays.log[place], groups.row.size
     tally.forgotten = stray.row
@@ -159,7 +162,7 @@ def _add_stray(groups: Groups, tally: np.void, strays: Strays, time: int, weight
 
 
 @inline
-def _keep_sample(tally: np.void, sample: np.ndarray, rows: np.ndarray, row: int) -> None:
+def _keep_sample(tally: Record, sample: np.ndarray, rows: np.ndarray, row: int) -> None:
     for column in range(rows.shape[1]):
         sample[tally.samples % len(sample), column] = rows[row, column]
     tally.samples += 1

@@ -23,6 +23,7 @@ from birchstream.encoding.encoder import Encoder
 from birchstream.jit import readonly
 from birchstream.tree.features import Features
 
+_ARRAYS = ("cells", "columns", "weight", "spread", "scale")
 _NO_WEIGHTS = readonly(np.zeros(0))
 
 
@@ -139,7 +140,7 @@ class Monitor:
         state |= {"sample": self._sample[: self._tally["samples"]].copy(), "ceiling": self._admission.ceiling.copy()}
         state |= {"seen": self._seen.astype(np.uint8), "weighed": self._weighed.copy()}
         if hasattr(self, "baseline"):
-            state |= {f"baseline_{f.name}": getattr(self.baseline, f.name) for f in dataclasses.fields(Baseline)}
+            state |= {f"baseline_{name}": getattr(self.baseline, name) for name in (*_ARRAYS, "typical")}
         return state
 
     @classmethod
@@ -150,8 +151,8 @@ class Monitor:
         monitor._seen[:], monitor._weighed[:] = state["seen"], state["weighed"]
         monitor._admission.ceiling[:] = state["ceiling"]
         if "baseline_cells" in state:
-            saved = (state[f"baseline_{field.name}"] for field in dataclasses.fields(Baseline))
-            monitor.baseline = Baseline(*(np.array(each) if np.ndim(each) else each for each in saved))
+            cells, columns, weight, spread, scale = (np.array(state[f"baseline_{name}"]) for name in _ARRAYS)
+            monitor.baseline = Baseline(cells, columns, weight, spread, scale, state["baseline_typical"])
         return monitor
 
     def _announce(self) -> dict[str, Any]:
@@ -193,7 +194,7 @@ class Monitor:
         excess = self.baseline.measure(rows, nulls=bool(np.isnan(rows).any()))[1]
         high = np.sort(excess[: len(sample)])[(len(sample) - 1) * 99 // 100]
         tally["limit"] = min(max(base, 1.5 * high), 10 * base) / self.sensitivity
-        tally["warning"] = min(max(high, base / 4), tally["limit"])
+        tally["warning"] = min(max(1.3 * high, 0.4 * base - 5), tally["limit"])
         far, spots = suspects(self.baseline, rows, excess, tally["limit"])
         shares = np.full(len(sample), 1 / len(sample)), leaves.weight / leaves.weight.sum(), strays.known_share / 2
         share = np.concatenate(shares)[far]

@@ -154,4 +154,6 @@ def _shown(value: Any, beside: Any = None) -> str:
     """A value on one line."""
     if isinstance(value, str):
         return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in value[:80])
-    return number(value, beside) if isinstance(value, float) else _text(value)
+    if isinstance(value, float):
+        return number(value, beside if isinstance(beside, float) else None)
+    return _text(value)

@@ -1,72 +1,73 @@
-"""A monitor driven as the engine drives it, over a real encoder and tree."""
+"""Generated streams, and what an engine makes of them."""
 
-import json
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from birchstream.anomaly import Monitor, as_json
-from birchstream.encoding import ColumnOptions, Encoder
-from birchstream.tree.features import Features
-from birchstream.tree.gaps import fill_gaps
-from birchstream.tree.tree import Tree
+from birchstream import Engine
+from birchstream.anomaly import as_json
 
-WARM_UP = 1000
+START = np.datetime64("2026-03-01T00:00", "us")
 
 
 @dataclass
 class Run:
     score: np.ndarray
     group: np.ndarray
-    cell: np.ndarray
     alerts: list
     table: pa.Table
-    calibrations: int
-    monitor: Monitor
 
     @property
     def groups(self):
-        return as_json(self.table)
+        return sorted(as_json(self.table), key=lambda group: group["id"])
+
+    @property
+    def counts(self):
+        return sorted(group["count"] for group in self.groups)
 
 
-def through_json(state):
-    return {k: v.copy() if isinstance(v, np.ndarray) else json.loads(json.dumps(v)) for k, v in state.items()}
+def blobs(random, count, width):
+    centers = np.random.default_rng(5).uniform(-10, 10, (4, width))
+    return centers[random.integers(4, size=count)] + random.standard_normal((count, width))
 
 
-def watch(data, *, batch=10_000, threads=1, restart=False, sensitivity=1.0, **options):
-    """Run a table, or an array with columns x0, x1, ..., through a monitor."""
-    table = pa.table({f"x{j}": column for j, column in enumerate(data.T)} if isinstance(data, np.ndarray) else data)
-    encoder = Encoder.infer(table.slice(0, WARM_UP), ColumnOptions(**options))
-    encoded = encoder.encode(table)
-    encoded.commit()
-    rows, weights, timed = encoded.rows, encoded.weights, encoded.times is not None
-    times = encoded.times if timed else np.zeros(len(rows), np.int64)
-    clock = np.maximum.accumulate(np.where(times < np.median(times) + 1e15, times, 0))
-    done = min(WARM_UP, len(rows))
-    leaves = Features.of_rows(rows[:done], None if weights is None else weights[:done])
-    scale = encoder.scales(leaves, None)
-    tree, monitor = Tree(encoder.width), Monitor(encoder, sensitivity=sensitivity, timed=timed)
-    tree.load(leaves, scale)
-    monitor.calibrate(fill_gaps(leaves, scale), scale, done)
-    score, group, cell = np.full(len(rows), np.nan), np.full(len(rows), -1), np.zeros(len(rows), int)
-    alerts, closed, calibrations = [], [], 1
-    while done < len(rows):
-        part = slice(done, min(done + min(batch, monitor.horizon()), len(rows)))
-        their = None if weights is None else weights[part]
-        given = {"times": times[part], "clock": clock[part], "position": lambda i, at=done: f"row {at + i}"}
-        verdict = monitor.judge(rows[part], nulls=encoded.nulls, weights=their, threads=threads, **given)
-        tree.add(rows[part], their, nulls=encoded.nulls)
-        score[part], group[part], cell[part], done = verdict.score, verdict.group, verdict.cell, part.stop
-        alerts += verdict.alerts
-        if restart:
-            monitor = Monitor.from_state(encoder, through_json(monitor.state()))
-            closed.append(monitor.take_closed())
-        if monitor.due():
-            leaves, previous = tree.settle(), scale
-            if (scale := encoder.scales(leaves, previous)) is not previous:
-                tree.load(leaves, scale)
-            monitor.calibrate(fill_gaps(leaves, scale), scale, done)
-            calibrations += 1
-    groups = pa.concat_tables([*closed, monitor.take_closed(), monitor.open_groups()]).sort_by("id")
-    return Run(score, group, cell, alerts, groups, calibrations, monitor)
+def plant(random, rows, start, stop, count, center, spread=1.0):
+    """Replace some rows of a range by a Gaussian incident, and return their indices."""
+    which = np.sort(random.choice(np.arange(start, stop), count, replace=False))
+    rows[which] = center + spread * random.standard_normal((count, rows.shape[1]))
+    return which
+
+
+def requests(random, count):
+    """Web requests of two kinds, one a second."""
+    heavy = random.random(count) < 0.3
+    return {
+        "ts": START + np.arange(count) * np.timedelta64(1, "s"),
+        "latency_ms": np.where(heavy, 400, 20) * random.lognormal(0, 0.2, count),
+        "cpu": np.where(heavy, 0.7, 0.1) + random.normal(0, 0.02, count),
+        "endpoint": np.where(heavy, "/report", "/home").astype(object),
+        "region": random.choice(["eu", "us", "ap"], count).astype(object),
+        "status": np.full(count, "ok", object),
+        "cached": np.ones(count, bool),
+        "retries": np.zeros(count),
+    }
+
+
+def as_table(data, **more):
+    columns = {f"x{j}": column for j, column in enumerate(data.T)} if isinstance(data, np.ndarray) else data
+    return data if isinstance(data, pa.Table) else pa.table(columns | more)
+
+
+def watch(data, *, batch=10_000, store=None, n_jobs=1, **options):
+    """Ingest a stream. With a store, each batch goes to an engine that has just resumed it."""
+    table, alerts, results = as_table(data), [], []
+    engine = Engine(store, on_alert=alerts.append, n_jobs=n_jobs, **options)
+    for start in range(0, len(table), batch):
+        results.append(engine.ingest(table.slice(start, batch)))
+        if store:
+            engine.close()
+            engine = Engine(store, on_alert=alerts.append, n_jobs=n_jobs)
+    engine.close()
+    rows = pa.concat_tables(results)
+    return Run(rows["score"].to_numpy(), rows["group"].fill_null(-1).to_numpy(), alerts, engine.anomalies())
