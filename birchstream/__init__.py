@@ -1,9 +1,9 @@
 """Streaming BIRCH clustering with anomaly groups and a queryable history."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from birchstream.errors import BirchstreamError, DataError, OptionError, StoreError
+from birchstream.lazy import loader
 
 if TYPE_CHECKING:
     from birchstream.app.dask_run import run_on_dask
@@ -27,19 +27,14 @@ __all__ = [
     "run_on_dask",
 ]
 
-# Loaded on first use, so that the command line starts without numba and an Engine without scikit-learn.
-_HOMES = {
-    "Birch": "estimator",
-    "Engine": "engine",
-    "Clusters": "history.clusters",
-    "Store": "history.reader",
-    "open": "history.reader",
-    "merge_stores": "history.merge",
-    "run_on_dask": "app.dask_run",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'birchstream' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"birchstream.{_HOMES[name]}"), name)
+__getattr__ = loader(
+    __name__,
+    {
+        "app.dask_run": ["run_on_dask"],
+        "engine": ["Engine"],
+        "estimator": ["Birch"],
+        "history.clusters": ["Clusters"],
+        "history.merge": ["merge_stores"],
+        "history.reader": ["Store", "open"],
+    },
+)

@@ -3,8 +3,9 @@
 Names load on first use, so that the command line can read `ColumnOptions` without importing NumPy or numba.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from birchstream.lazy import loader
 
 if TYPE_CHECKING:
     from birchstream.encoding.columns import Column
@@ -16,20 +17,14 @@ if TYPE_CHECKING:
 
 __all__ = ["WARM_UP_ROWS", "Column", "ColumnOptions", "Encoded", "Encoder", "align", "check", "raw_rows", "stack"]
 
-_MODULES = {
-    "Column": "columns",
-    "Encoded": "encoder",
-    "Encoder": "encoder",
-    "ColumnOptions": "options",
-    "WARM_UP_ROWS": "layout",
-    "check": "layout",
-    "align": "shards",
-    "raw_rows": "tables",
-    "stack": "tables",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = loader(
+    __name__,
+    {
+        "columns": ["Column"],
+        "encoder": ["Encoded", "Encoder"],
+        "layout": ["WARM_UP_ROWS", "check"],
+        "options": ["ColumnOptions"],
+        "shards": ["align"],
+        "tables": ["raw_rows", "stack"],
+    },
+)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from birchstream.encoding import cells, rows, times
+from birchstream.encoding import rows, times
 from birchstream.encoding.columns import Column
 from birchstream.encoding.describe import describe
 from birchstream.encoding.layout import infer_columns
@@ -114,7 +114,7 @@ class Encoder:
         moments = weights = kept = None
         if learn and self._weight:
             weights = self._weight.read(plan.values(table, self._weight.name))
-            faults[~((weights > 0) & (weights <= cells.LARGEST))] = _BAD_WEIGHT
+            faults[~((weights >= 1e-50) & (weights <= 1e50))] = _BAD_WEIGHT
         if learn and self._time:
             moments = times.times(plan.values(table, self._time.name), self._time.spelling)
             faults[moments == times.NO_TIME] = _BAD_TIME
@@ -169,7 +169,7 @@ def _complaints(column: Column, values: pa.Array) -> pa.Array:
         "boolean": "true or false",
         "vector": f"a list of {column.size} finite numbers",
         "time": "a time",
-        "weight": "a positive weight",
+        "weight": "a positive weight, from 1e-50 to 1e50",
     }[column.role]
     before, after = pa.scalar(f"column {column.name!r}: '", TEXT), pa.scalar(f"' is not {wanted}", TEXT)
     shown = pc.utf8_slice_codeunits(as_text(values), 0, 80)

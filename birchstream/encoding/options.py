@@ -1,10 +1,11 @@
 """The options that say how a table's columns are read."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Role = Literal["numeric", "log", "boolean", "category", "vector"]
+Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
 
 class ColumnOptions(BaseModel):
@@ -15,10 +16,10 @@ class ColumnOptions(BaseModel):
     time: str | None = Field(
         default=None, description="The column of event times. By default a column that clearly is one."
     )
-    features: list[str] | None = Field(
+    features: Names | None = Field(
         default=None, description="The columns to cluster on. By default all but ids, free text and timestamps."
     )
-    ignore: list[str] = Field(default=[], description="Columns to leave out of every cluster, answer and alert.")
+    ignore: Names = Field(default=[], description="Columns to leave out of every cluster, answer and alert.")
     weight: str | None = Field(default=None, description="A column of positive row weights.")
     roles: dict[str, Role] = Field(
         default={}, description="Roles to use instead of the inferred ones: numeric, log, boolean, category or vector."

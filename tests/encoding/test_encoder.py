@@ -65,7 +65,7 @@ def test_bad_rows_are_rejected_with_reasons_and_neighbours_go_on():
         1: "column 'x': 'inf' is not a finite number within 1e100",
         2: "column 'y': '1e+101' is not a finite number within 1e100",
         3: "every feature is null",
-        4: "column 'w': '0' is not a positive weight",
+        4: "column 'w': '0' is not a positive weight, from 1e-50 to 1e50",
         5: "column 'w': the weight is missing",
     }
 
