@@ -57,11 +57,10 @@ class Baseline:
         width, none = leaves.width, np.zeros(leaves.width, bool)
         choices, bent = none if choices is None else choices, none if bent is None else bent
         rows = max(leaves.weight.sum(), len(leaves)) if rows is None else rows
-        leaves, whole = leaves.weighted(rows / leaves.weight.sum()), leaves.pooled()
-        scale = np.where(whole.variance[0] > 0, 1.0 if scale is None else scale, 0.0)
+        scale = np.where(leaves.pooled().ssd[0] > 0, 1.0 if scale is None else scale, 0.0)
         count = int(np.clip(rows // _ROWS_FOR_A_CELL, 1, 256 if width <= 4 else 128))
         labels = condense(leaves.scaled(scale), count).astype(np.int64)
-        cells = leaves.pooled(labels)
+        cells = leaves.pooled(labels).weighted(rows / leaves.weight.sum())
         if (kept := cells.weight > fewest - 0.5).any() and not kept.all():
             leaves, cells, labels = leaves[kept[labels]], cells[kept], (np.cumsum(kept) - 1)[labels[kept[labels]]]
         whole = cells.pooled()
@@ -76,7 +75,7 @@ class Baseline:
 
         near, near_variance = _neighbourhoods(cells.weight, (mean - whole.mean) * standard, variance * standard**2)
         near = whole.mean + near * _inverse(standard)
-        median, core = _core(leaves)
+        median, core = _core(leaves if width <= 48 else cells)
         gain = np.where(choices, standard, _inverse(np.maximum(core, _CORE_FLOOR * deviation)) * (deviation > 0))
         # A log-like transform hides the long tail, so gaps are bent back by the first terms of sinh's series.
         slope = np.exp(np.clip(np.abs(near) - np.abs(median), -np.log(2), np.log(2)))
@@ -133,7 +132,7 @@ class Baseline:
 
 def centres(features: Features) -> np.ndarray:
     """The means as rows, with a null where a feature has seen no value."""
-    return np.where(features.present > 0, features.mean, np.nan)
+    return features.mean if features.present.all() else np.where(features.present > 0, features.mean, np.nan)
 
 
 def quantiles(values: np.ndarray, weights: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:

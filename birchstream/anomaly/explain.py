@@ -73,29 +73,28 @@ def place(columns: list[Column], spot: np.ndarray) -> str:
     """A group's spot as JSON, by the names of its slots, which mean the same in every shard."""
     width = columns[-1].slots.stop
     owners = np.repeat(np.arange(len(columns)), [column.size for column in columns])
-    found = {}
-    for slot in np.argsort(-spot[BLAME, :width], kind="stable")[:_PLACE_SLOTS].tolist():
+    slots, found = np.argsort(-spot[BLAME, :width], kind="stable")[:_PLACE_SLOTS], {}
+    for slot, (value, room, blame) in zip(slots.tolist(), spot[[VALUE, ROOM, BLAME]].T[slots].tolist(), strict=True):
         column = columns[owners[slot]]
         part: Any = slot - column.start
         if column.role == "category":
-            if not spot[VALUE, slot] and not spot[BLAME, slot]:
-                continue
             part = column.vocabulary[part] if part < len(column.vocabulary) else None
-        if not math.isnan(spot[VALUE, slot]):
-            found[f"{column.role}:{column.name!r}:{part!r}"] = spot[[VALUE, ROOM, BLAME], slot].tolist()
+        if not math.isnan(value) and (value or blame or column.role != "category"):
+            found[f"{column.role}:{column.name!r}:{part!r}"] = value, room, blame
     return json.dumps(found)
 
 
 def _cell(column: Column, row: np.ndarray) -> Any:
-    values = row[column.slots]
-    if np.isnan(values).all():
+    if column.role == "vector":
+        numbers = [_number(value) for value in row[column.slots].tolist()]
+        return None if numbers.count(None) == column.size else numbers
+    if math.isnan(value := row[column.start]):
         return None
     if column.role == "category":
-        return column.categories[int(np.argmax(values))]
+        return column.categories[row[column.slots].argmax()]
     if column.role == "boolean":
-        return bool(values[0] >= 0.5)
-    numbers = [_number(value) for value in column.restore(values).tolist()]
-    return numbers if column.role == "vector" else numbers[0] if not column.knee else float(f"{numbers[0]:.12g}")
+        return bool(value >= 0.5)
+    return float(f"{column.restore(value):.12g}" if column.knee else value)
 
 
 def _number(value: float) -> float | None:
