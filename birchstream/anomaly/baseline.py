@@ -68,9 +68,10 @@ class Baseline:
         deviation = np.sqrt(whole.variance[0])
         standard = np.where(choices, 0.5**0.5, _inverse(deviation))
 
-        table, columns = aligned((len(cells), 5, padded(width)), np.float64), np.zeros((1, 4, padded(width)))
+        table, columns = aligned((len(cells), 5, padded(width)), np.float64), np.zeros((1, 5, padded(width)))
         planes, overall = table[:, :, :width].transpose(1, 0, 2), columns[0, :, :width]
         planes[scoring.MEAN] = mean
+        overall[scoring.VOTE] = np.where(choices, 0.5, 1.0)  # A change of category moves two slots.
         planes[scoring.SHARPNESS], overall[scoring.SLACK] = _local_spreads(cells, choices)
 
         near, near_variance = _neighbourhoods(cells.weight, (mean - whole.mean) * standard, variance * standard**2)

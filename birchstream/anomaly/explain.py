@@ -20,13 +20,15 @@ _WEAKEST, _STRONGEST = 2.0, 1000.0
 _PLACE_SLOTS = 256
 
 
-def background(baseline: Baseline, spot: np.ndarray, choices: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """What is usual for rows that are like a group in the columns that it does not blame."""
-    width = len(seen)
-    squares = np.square(np.clip((spot[VALUE, :width] - baseline.mean) * baseline.sharpness, -100, 100))
-    distance = np.nansum(squares[:, spot[BLAME, :width] < _BLAMED], axis=1)
-    weight = baseline.weight * np.exp((distance.min() - distance) / 8)
-    median = quantiles(baseline.mean, np.broadcast_to(weight[:, None], squares.shape), (0.5,))[0]
+def background(baseline: Baseline, members: np.ndarray, choices: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """What is usual for rows that are like some members of a group, given as spots, in the columns not blamed."""
+    width, weight = len(seen), 1e-9 * baseline.weight / baseline.weight.sum()
+    for value, blame in members[:, [VALUE, BLAME], :width]:
+        z = np.clip((value - baseline.mean) * baseline.sharpness, -100, 100)[:, (blame < _BLAMED) & ~np.isnan(value)]
+        distance = np.square(z).sum(axis=1)
+        likely = baseline.weight * np.exp((distance.min() - distance) / 8)
+        weight += likely / likely.sum()
+    median = quantiles(baseline.mean, np.broadcast_to(weight[:, None], baseline.mean.shape), (0.5,))[0]
     usual = np.where(choices, np.average(baseline.mean, axis=0, weights=weight), median)
     return np.array([usual, np.sqrt(baseline.columns[0, SLACK, :width]), ~seen])
 

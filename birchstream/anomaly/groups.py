@@ -198,7 +198,7 @@ def follow(
             mark(groups.row, 0, cells, columns, nearest[row], rows, row)
             to = _likest(groups, tally, groups.row, 0, clock, JOINS)
         if not ordinary and to < 0:
-            cell, ordinary = resembled_cell(cells, rows, row, limit)
+            cell, ordinary = resembled_cell(cells, columns, rows, row, limit)
             if not ordinary:
                 mark(groups.row, 0, cells, columns, cell, rows, row)
                 to = _likest(groups, tally, groups.row, 0, clock, JOINS)

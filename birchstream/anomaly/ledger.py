@@ -10,11 +10,13 @@ import pyarrow as pa
 
 from birchstream.anomaly import explain
 from birchstream.anomaly.bursts import Strays
-from birchstream.anomaly.groups import TALLY, Groups, find_over
-from birchstream.anomaly.spots import VALUE
+from birchstream.anomaly.groups import CONTINUES, MOST_OPEN, TALLY, Groups, find_over
+from birchstream.anomaly.spots import VALUE, blank_spots, compare
 from birchstream.anomaly.table import MOST_EXAMPLES, as_json, as_table
 from birchstream.encoding.encoder import Encoder
 
+_HABIT = 8
+"""The burst that opens a group in one place for this many times is normal."""
 _PLACED = 32
 """How many of the latest strays keep their source position, in case they turn out to be a group's examples."""
 
@@ -28,6 +30,9 @@ class Ledger:
     strays: Strays
     tallies: np.ndarray
     backgrounds: np.ndarray
+    past: np.ndarray
+    """The spots at which the latest groups opened, and in `repeats` how many have opened at each."""
+    repeats: np.ndarray
     notes: list[dict[str, Any]] = field(default_factory=list)
     positions: list[str] = field(default_factory=list)
     closed: list[dict[str, Any]] = field(default_factory=list)
@@ -35,7 +40,8 @@ class Ledger:
     @classmethod
     def empty(cls, encoder: Encoder) -> "Ledger":
         width = encoder.width
-        return cls(encoder, Groups.empty(width), Strays.empty(width), np.zeros(1, TALLY), np.zeros((0, 3, width)))
+        arrays = np.zeros(1, TALLY), np.zeros((0, 3, width)), blank_spots(0, width), np.zeros(0, np.int64)
+        return cls(encoder, Groups.empty(width), Strays.empty(width), *arrays)
 
     @property
     def open(self) -> np.ndarray:
@@ -48,6 +54,22 @@ class Ledger:
     @property
     def free_strays(self) -> np.ndarray:
         return self.strays.spots[self.strays.log["group"] < 0]
+
+    @property
+    def habits(self) -> np.ndarray:
+        return self.repeats >= _HABIT
+
+    @property
+    def founders(self) -> np.ndarray:
+        """The spots of the last rows to open the group that the kernel has just opened."""
+        latest = self._latest(len(self.positions))
+        return self.strays.spots[latest[self.strays.log["group"][latest] == self.tallies[0]["opened"] - 1][-10:]]
+
+    def take_habits(self) -> np.ndarray:
+        """The spots of bursts that have come so often that they are normal."""
+        spots, rest = self.past[self.habits], ~self.habits
+        self.past, self.repeats = self.past[rest], self.repeats[rest]
+        return spots
 
     def place_strays(self, count: int, position: Callable[[int], str], first_row: int) -> None:
         """Note the positions of the `count` newest strays, from a batch that starts at `first_row` of the stream."""
@@ -62,7 +84,7 @@ class Ledger:
         examples = [
             {"position": self.positions[i], "row": explain.example(self.encoder.columns, rows[i])} for i in members
         ]
-        self.notes.append(lasting | {"examples": examples})
+        self.notes.append(lasting | {"examples": examples, "habit": self._count_repeat() >= _HABIT})
         self.backgrounds = np.concatenate([self.backgrounds, background[None]])
         alert = as_json(as_table([self.describe(len(self.notes) - 1, "open")]))[0]
         identity = ascii((alert["id"], int(group["first_row"]), int(group["last_row"]), examples))
@@ -76,7 +98,8 @@ class Ledger:
 
     def close(self, which: np.ndarray, state: str) -> None:
         if which.any():
-            self.closed += [self.describe(place, state) for place in np.flatnonzero(which).tolist()]
+            for place in np.flatnonzero(which).tolist():
+                self.closed.append(self.describe(place, "normal" if self.notes[place]["habit"] else state))
             kept = np.flatnonzero(~which)
             for array in self.groups[:2]:
                 array[: len(kept)] = array[kept]
@@ -101,7 +124,7 @@ class Ledger:
         arrays = {"tally": self.tallies, "group_log": self.open, "stray_log": strays.log[:held]}
         arrays = {name: array.view(np.int64) for name, array in arrays.items()}
         arrays |= {"group_spots": self.open_spots, "stray_spots": strays.spots[:held], "backgrounds": self.backgrounds}
-        arrays |= {"known": strays.known, "known_share": strays.known_share}
+        arrays |= {"known": strays.known, "known_share": strays.known_share, "past": self.past, "repeats": self.repeats}
         lists = {"notes": list(self.notes), "positions": list(self.positions), "closed": list(self.closed)}
         return {name: array.copy() for name, array in arrays.items()} | lists
 
@@ -114,9 +137,20 @@ class Ledger:
         for name, array in {"group_spots": groups.spots, "stray_spots": strays.spots}.items():
             array[: len(state[name])] = state[name]
         ledger.strays = strays._replace(known=np.array(state["known"]), known_share=np.array(state["known_share"]))
-        ledger.backgrounds = np.array(state["backgrounds"])
+        ledger.backgrounds, ledger.past, ledger.repeats = (
+            np.array(state[k]) for k in ("backgrounds", "past", "repeats")
+        )
         ledger.notes, ledger.positions, ledger.closed = (list(state[name]) for name in ("notes", "positions", "closed"))
         return ledger
+
+    def _count_repeat(self) -> int:
+        """How many groups, with the one just opened, have opened where it did."""
+        spot = self.groups.spots[len(self.notes), None, :3]
+        same = compare(spot, self.past)[0] <= CONTINUES
+        count = int(self.repeats[same].max(initial=0)) + 1
+        self.past = np.concatenate([self.past[~same], spot])[-MOST_OPEN:]
+        self.repeats = np.append(self.repeats[~same], count)[-MOST_OPEN:]
+        return count
 
     def _latest(self, count: int) -> np.ndarray:
         """The places of the newest strays, oldest first."""

@@ -158,7 +158,7 @@ class Monitor:
     def _announce(self) -> dict[str, Any]:
         tally, spot = self._tally, self._ledger.groups.spots[len(self._ledger.notes)]
         self._admission.watch(spot, self.baseline)
-        background = explain.background(self.baseline, spot, self._admission.choices, self._seen)
+        background = explain.background(self.baseline, self._ledger.founders, self._admission.choices, self._seen)
         history = self._schedule.baseline_rows + float(tally["rows"] - tally["calibrated"])
         lasting = {"rows": min(max(history / 2, 5000), 250_000), "span": min(max(history, 50_000), 1_000_000)}
         return self._ledger.announce(background, lasting)
@@ -171,16 +171,13 @@ class Monitor:
             long = (groups["alive_clock"] - groups["first_clock"] >= 12 * 3600 * SECOND) & (span >= 5000)
         else:
             long = span >= np.array([note["span"] for note in notes])
-        return long | (groups["rows"] >= np.array([note["rows"] for note in notes]))
+        return long | (groups["rows"] >= np.array([0 if note["habit"] else note["rows"] for note in notes]))
 
     def _admit(self, leaves: Features) -> Features:
         """The entries that may enter the baseline. Lasting groups do, and are recorded as normal."""
         ledger, lasting = self._ledger, self._lasting()
-        spots = {
-            "live": ledger.open_spots[~lasting],
-            "lasting": ledger.open_spots[lasting],
-            "strays": ledger.free_strays,
-        }
+        normal = np.concatenate([ledger.open_spots[lasting, :3], ledger.take_habits()])
+        spots = {"live": ledger.open_spots[~lasting], "lasting": normal, "strays": ledger.free_strays}
         ledger.close(lasting, "normal")
         return self._admission.admit(
             leaves, self.baseline, self._tally["limit"], **spots, overrun=self._schedule.overrun
@@ -206,5 +203,5 @@ class Monitor:
         log = self._ledger.strays.log[:strays]
         recent = log["group"][log["row"] >= self._schedule.checked]
         ungrouped = int(np.count_nonzero(recent < 0)) / max(len(recent), 1)
-        lasting = groups_open and bool(self._lasting().any())
+        lasting = bool((groups_open and self._lasting().any()) or self._ledger.habits.any())
         self._schedule.check(strays, ungrouped, unsure, groups_open=groups_open, lasting=lasting)

@@ -18,8 +18,9 @@ from birchstream.simd import WIDE_LANES
 
 MEAN, SHARPNESS, NEAR_MEAN, NEAR_GAIN, NEAR_BEND = range(5)
 """The planes of `cells`: a cell's mean and inverse spread, and its neighbourhood's mean, inverse spread and curve."""
-MEDIAN, GAIN, CUBIC, SLACK = range(4)
-"""The rows of `columns`: the stream's median and inverse spread, the curve's cubic term, a usual cell's variance."""
+MEDIAN, GAIN, CUBIC, SLACK, VOTE = range(5)
+"""The rows of `columns`: the stream's median and inverse spread, the curve's cubic term, a usual cell's variance,
+and how much of a column a slot counts for."""
 
 _ALARM = 3.0
 LARGEST_SQUARE = 1e4

@@ -9,7 +9,7 @@ are alike where 20 is usual.
 import numpy as np
 
 from birchstream import simd
-from birchstream.anomaly.scoring import MEAN, SLACK, excess_of, plane, set_plane, squared_z, values_of
+from birchstream.anomaly.scoring import MEAN, SLACK, VOTE, excess_of, plane, set_plane, squared_z, values_of
 from birchstream.jit import helper, inline, kernel
 from birchstream.simd import WIDE_LANES
 from birchstream.tree.panels import padded
@@ -31,7 +31,9 @@ def _blame(squares: simd.Vector) -> simd.Vector:
 
 
 @helper
-def resembled_cell(cells: np.ndarray, rows: np.ndarray, row: int, limit: float) -> tuple[int, bool]:
+def resembled_cell(
+    cells: np.ndarray, columns: np.ndarray, rows: np.ndarray, row: int, limit: float
+) -> tuple[int, bool]:
     """A cell in which the row is ordinary, and true; or else the cell that it resembles on most columns, and false.
 
     The nearest cell would not do: it trades one far column for many, and so blames columns that are as usual.
@@ -42,7 +44,7 @@ def resembled_cell(cells: np.ndarray, rows: np.ndarray, row: int, limit: float) 
         for column in range(0, rows.shape[1], WIDE_LANES):
             squares = squared_z(values_of(rows, row, column), cells, cell, column)
             excess += excess_of(squares)
-            blame += _blame(squares)
+            blame = simd.fma(_blame(squares), plane(columns, 0, VOTE, column), blame)
         if simd.total(excess) <= limit:
             return cell, True
         if simd.total(blame) < fewest:
@@ -85,7 +87,7 @@ def mark_all(
 ) -> None:
     """The spot of each row, and whether it is far from every cell."""
     for row in range(len(rows)):
-        cell, ordinary = resembled_cell(cells, rows, row, limit)
+        cell, ordinary = resembled_cell(cells, columns, rows, row, limit)
         mark(spots, row, cells, columns, cell, rows, row)
         far[row] = not ordinary
 

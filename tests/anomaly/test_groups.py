@@ -135,6 +135,21 @@ def test_a_small_change_becomes_normal_after_twelve_hours(random):
     assert 12 <= (np.flatnonzero(run.group >= 0)[-1] - 10_000) / 3600 < 14
 
 
+def test_a_burst_that_keeps_coming_back_becomes_normal(random):
+    rows = blobs(random, 60_000, 2)
+    rows[np.arange(60_000) % 3000 >= 2960] = random.normal(40, 1, (800, 2))
+    states = [group["state"] for group in watch(rows).groups]
+    assert states[:8] == ["closed"] * 7 + ["normal"]
+    assert len(states) <= 9
+
+
+def test_a_category_out_of_place_is_blamed_rather_than_the_numbers(random):
+    data = requests(random, 12_000)
+    data["endpoint"][np.flatnonzero(data["endpoint"] == "/home")[6000:6600:10]] = "/report"
+    (group,) = watch(data).groups
+    assert [(r["column"], r["value"], r["usual"]) for r in group["reasons"]] == [("endpoint", "/report", "/home")]
+
+
 def test_late_rows_and_a_stray_time_keep_one_group_with_true_times(random):
     data = requests(random, ROWS)
     data["ts"][1::2] -= np.timedelta64(3, "h")
