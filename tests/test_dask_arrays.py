@@ -2,13 +2,14 @@ import pickle
 import subprocess
 import sys
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client
 from sklearn.metrics import adjusted_rand_score
 
 from birchstream import Birch, DataError
+from birchstream.app.dask_cluster import local_cluster
 from tests.shards import cost
 from tests.streams import blobs
 
@@ -27,7 +28,7 @@ def test_the_result_is_the_same_on_a_cluster():
     rows = da.from_array(blobs(20_000)[0], chunks=(3000, 2))
     here = Birch(4).fit(rows)
     labels = here.labels_.compute()
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"):
+    with local_cluster(2) as client, dask.config.set(scheduler=client):
         there = Birch(4).fit(rows)
         np.testing.assert_array_equal(there.labels_.compute(), labels)
     np.testing.assert_array_equal(there.subcluster_centers_, here.subcluster_centers_)

@@ -6,7 +6,6 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any, cast
 
@@ -181,6 +180,8 @@ class _Driver:
             time.sleep(0.05)
         for task in [task for task in self._tasks if task.done()]:
             shard, rows = self._tasks.pop(task)
+            if task.cancelled():
+                raise BirchstreamError("The Dask cluster was lost. Run again to resume from the checkpoints.")
             try:
                 error = task.result()
             except KilledWorker:
@@ -191,8 +192,6 @@ class _Driver:
                     raise BirchstreamError(f"Every worker that ran {shard.path} died; see their logs.") from None
                 self._submit(shard, None)
                 continue
-            except CancelledError:
-                raise BirchstreamError("The Dask cluster was lost. Run again to resume from the checkpoints.") from None
             if error:
                 raise error
             self._news[shard.number] |= {"rows_read": _rows_of(shard.path)} | ({"progress": 1.0} if again else {})

@@ -26,6 +26,7 @@ from birchstream.history.timeline import Source, moments, replayed
 from birchstream.times import duration
 
 _ADDED = ("rows_read", "rows_accepted", "rows_rejected", "tombstones", "leaves", "open_groups")
+_ROWS_FOR_A_CLOCK = 200
 
 
 class Merged(Checkpoint):
@@ -43,15 +44,18 @@ class Merged(Checkpoint):
         self._made: dict[str, list[Part]] = {}
         started = [checkpoint.facts for checkpoint in checkpoints if checkpoint.facts["encoder"]]
         options = record.facts["options"] if record else (started or [checkpoints[0].facts])[0]["options"]
+        leader = max(checkpoints, key=_standing)
         self.facts = {
             "options": options | {"max_leaves": max(facts["options"]["max_leaves"] for facts in started)}
             if started
             else options,
             "encoder": self._encoder and self._encoder.state(),
-            "clock": max((facts["clock"] for facts in started), default=None),
+            "clock": leader.facts["clock"],
             "kept_from": max((facts["kept_from"] for facts in started if facts["kept_from"] is not None), default=None),
             "writer": _writer([checkpoint.facts["writer"] for checkpoint in checkpoints]),
-            "status": _status(stores) | {"columns": self._encoder.report() if self._encoder else []},
+            "status": leader.facts["status"]
+            | _totals(stores)
+            | {"columns": self._encoder.report() if self._encoder else []},
             "origins": [origin for checkpoint in checkpoints for origin in origins(checkpoint)],
         }
 
@@ -151,7 +155,7 @@ class Merged(Checkpoint):
         options = self.facts["options"]
         # A half-life in rows runs on each store's own count, so there is no common clock to bring them to.
         rate = 1 / duration(options["half_life"]) if isinstance(options["half_life"], str) else 0
-        summaries = (aged(member.summary(part), (time - then) * rate) for member, part, then in sources)
+        summaries = (aged(member.summary(part), max(0, time - then) * rate) for member, part, then in sources)
         leaves = replace(reduced(summaries, self._encoder, options["max_leaves"]), method=options["method"])
         wanted = options["n_clusters"]
         wanted = wanted if isinstance(wanted, str) else min(wanted, max(1, len(leaves.features)))
@@ -174,7 +178,8 @@ def merge_stores(dirs: Sequence[str | os.PathLike], out: str | os.PathLike) -> d
     merged = Store(*dirs).newest("latest", "baseline", "open", *KINDS)
     if problem := merged.facts["status"]["problem"]:
         raise StoreError(f"The stores cannot be combined: {problem}")
-    if (Path(out).expanduser() / manifest.CURRENT).exists():
+    place = Path(out).expanduser()
+    if (place / manifest.CURRENT).exists() or any((place / manifest.DATA).glob("*")):
         raise StoreError(f"{out} already holds a store; merge into a new folder")
     latest = merged.of_kind("latest")
     summary = Summary.of(latest[0]) if latest else None
@@ -207,22 +212,20 @@ def _copied(part: Part) -> Part:
     return Part(part.kind, part.table(), **{name: value for name, value in part.facts.items() if name != "compact"})
 
 
-def _status(stores: Mapping[str, Checkpoint]) -> dict[str, Any]:
+def _standing(checkpoint: Checkpoint) -> tuple[bool, bool, int]:
+    """The latest clock leads, but as in one stream, a few rows with a stray time move nothing."""
+    clock = checkpoint.facts["clock"]
+    return clock is not None, checkpoint.facts["status"]["rows_accepted"] >= _ROWS_FOR_A_CLOCK, clock or 0
+
+
+def _totals(stores: Mapping[str, Checkpoint]) -> dict[str, Any]:
     each = {name: checkpoint.facts["status"] for name, checkpoint in stores.items()}
-    statuses = list(each.values())
-    newest = max(stores.values(), key=lambda one: (one.facts["clock"] is not None, one.facts["clock"]))
-    return (
-        newest.facts["status"]
-        | {key: sum(status[key] for status in statuses) for key in _ADDED}
-        | {
-            "positions": _positions({name: status["positions"] for name, status in each.items()}),
-            "warming_up": all(status["warming_up"] for status in statuses),
-            "problem": next(
-                (f"{name}: {status['problem']}" for name, status in each.items() if status["problem"]), None
-            ),
-            "shards": sum(status.get("shards", 1) for status in statuses),
-        }
-    )
+    return {key: sum(status[key] for status in each.values()) for key in _ADDED} | {
+        "positions": _positions({name: status["positions"] for name, status in each.items()}),
+        "warming_up": all(status["warming_up"] for status in each.values()),
+        "problem": next((f"{name}: {status['problem']}" for name, status in each.items() if status["problem"]), None),
+        "shards": sum(status.get("shards", 1) for status in each.values()),
+    }
 
 
 def _writer(writers: list[dict[str, Any]]) -> dict[str, Any]:

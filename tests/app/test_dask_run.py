@@ -18,7 +18,8 @@ import pytest
 from distributed import Client
 
 import birchstream
-from birchstream import DataError, Engine, OptionError, StoreError
+from birchstream import BirchstreamError, DataError, Engine, OptionError, StoreError
+from birchstream.app.dask_cluster import local_cluster
 from birchstream.app.dask_run import run_on_dask
 from birchstream.history.merge import merge_stores
 from birchstream_connectors import SourceError
@@ -30,8 +31,7 @@ OFTEN = {"checkpoint_every": "100ms"}
 
 @pytest.fixture(scope="module")
 def cluster():
-    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with Client(**settings, set_as_default=False) as client:
+    with local_cluster(2) as client:
         yield client
 
 
@@ -217,6 +217,16 @@ def test_wrong_calls_are_refused_with_the_reason(tmp_path, client):
     with pytest.raises(DataError, match="were rejected"):
         run_on_dask(source, store, client)
     assert not any(client.processing().values())
+
+
+def test_losing_the_cluster_ends_the_run_with_the_reason(tmp_path, client):
+    source, store = files(tmp_path / "in", dealt(events(4000), 2)), tmp_path / "store"
+    own = Client(client.scheduler.address, set_as_default=False)
+    with pytest.raises(BirchstreamError, match="lost"), running(source, store, own, OFTEN, {"follow": True}) as run:
+        until(lambda: status(store)["rows_read"] == 4000, run)
+        own.close()
+        run.result(60)
+    assert run_on_dask(source, store, client)["rows_read"] == 4000
 
 
 def test_workers_let_go_when_the_driver_is_killed_and_a_local_cluster_resumes(tmp_path, client):

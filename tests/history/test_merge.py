@@ -96,6 +96,13 @@ def test_decayed_stores_are_brought_to_one_clock(tmp_path, combine):
     assert set(ids_by_blob(clusters)) == {0, 1, 2, 3}
 
 
+def test_a_stray_time_in_a_tiny_store_ages_no_other(tmp_path):
+    paths = stores(tmp_path, [events(3000), events(1, after=900 * 365 * 86_400)], half_life="1h")
+    alone, both = birchstream.open(paths[0]), birchstream.open(*paths)
+    assert both.clusters().rows == pytest.approx(alone.clusters().rows + 1)
+    assert both.status()["clock"] == alone.status()["clock"]
+
+
 def test_an_incident_spread_over_shards_is_reported_once(tmp_path, combine):
     paths = stores(tmp_path, dealt(with_incident(events(30_000), 20_000, 300), 3))
     parts = [birchstream.open(path).anomalies() for path in paths]
