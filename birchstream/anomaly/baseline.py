@@ -14,7 +14,7 @@ from birchstream.tree.nearest import Nearest
 from birchstream.tree.panels import aligned, padded
 
 _ROWS_FOR_A_CELL = 12
-_NEIGHBOURHOOD = 0.1
+_NEIGHBOURHOOD = 0.125
 """The share of the weight in a cell's neighbourhood."""
 _STREAM_SHARE = 0.05
 """How much the distance from the stream's median adds to remoteness."""

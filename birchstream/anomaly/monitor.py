@@ -73,9 +73,9 @@ class Monitor:
         slots = {"choices": admission.choices, "bent": self._bent}
         fewest = 3 if first and rows >= 200 else 0  # Lone rows of the warm-up are strays, not rare groups.
         self.baseline = Baseline.of(admission.thinned(leaves, rows), scale, rows=rows, fewest=fewest, **slots)
-        self._set_limits(leaves[:0] if first else leaves)
+        expected = self._set_limits(leaves[:0] if first else leaves)
         tally["calibrated"], tally["sample_step"] = tally["rows"], min(max(rows // (2 * len(self._sample)), 1), 256)
-        self._schedule.renewed(int(tally["rows"]), rows)
+        self._schedule.renewed(int(tally["rows"]), rows, expected)
 
     def horizon(self) -> int:
         """How many more rows may be judged before `due` must be asked."""
@@ -183,8 +183,11 @@ class Monitor:
             leaves, self.baseline, self._tally["limit"], **spots, overrun=self._schedule.overrun
         )
 
-    def _set_limits(self, leaves: Features) -> None:
-        """Set the levels of excess from the sample, and note what the new baseline flags of what used to pass."""
+    def _set_limits(self, leaves: Features) -> float:
+        """Set the levels of excess, and note what the new baseline flags of what used to pass.
+
+        Returns the share of the sample that is past the warning level.
+        """
         tally, strays, base = self._tally, self._ledger.strays, self.baseline.limit
         sample = self._sample[: tally["samples"]]
         rows = np.concatenate([sample, centres(leaves), strays.known[:, VALUE, : leaves.width]])
@@ -197,6 +200,7 @@ class Monitor:
         share = np.concatenate(shares)[far]
         kept = np.argsort(-share, kind="stable")[: len(strays.log) // 4]
         self._ledger.strays = strays._replace(known=spots[kept], known_share=share[kept])
+        return float(np.mean(excess[: len(sample)] > tally["warning"]))
 
     def _check(self) -> None:
         strays, unsure, groups_open = int(self._tally["strays"]), int(self._tally["unsure"]), bool(self._ledger.notes)

@@ -1,7 +1,7 @@
 """Two measures of a row, given its nearest cell.
 
 - *Remoteness* is the distance to measure (Chazal, Cohen-Steiner and Mérigot, 2011): the mean squared distance to the
-  nearest tenth of the stream. It ranks rows, and is high for any rare kind of row.
+  nearest eighth of the stream. It ranks rows, and is high for any rare kind of row.
 - *Excess* is `sum(max(z**2 - 2, 0))` over the columns, with z taken against the cell's own spread. It decides what is
   flagged, and is low for a rare kind of row that has a cell of its own.
 
