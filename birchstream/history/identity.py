@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from birchstream.history.schemas import CHANGES
 from birchstream.history.summary import NOISE, Summary
-from birchstream.tree.nearest import Nearest
 
 FIRST_TEMPORARY_ID = 1_000_000_000
 """A query's cluster that matches no live one is numbered from here, and the number means nothing elsewhere."""
@@ -50,10 +49,7 @@ def borrow_ids(summary: Summary, live: Summary) -> Summary:
 
 
 def shared_mass(source: Summary, target: Summary) -> np.ndarray:
-    """How much of each source cluster's weight now lies in each target cluster.
-
-    A source feature belongs where the target's nearest feature does, if that is within its cluster's reach.
-    """
+    """How much of each source cluster's weight now lies in each target cluster, as the target would label it."""
     shared = np.zeros((len(source.ids), len(target.ids)))
     if not shared.size:
         return shared
@@ -67,9 +63,8 @@ def shared_mass(source: Summary, target: Summary) -> np.ndarray:
     starts = np.r_[[[0]], ends[:-1]]
     sample = order[np.clip(np.searchsorted(totals, marks), starts, ends - 1).ravel()]
     rows = np.where(source.features.present[sample] > 0, source.features.mean[sample], np.nan)
-    nearest, distance = Nearest(target.features.mean, target.scale).find(rows, nulls=source.features.has_nulls)
-    sources, targets = source.labels[sample], target.labels[nearest]
-    kept = (targets != NOISE) & (distance <= target.reach[targets])
+    sources, targets = source.labels[sample], target.label(rows, source.features.has_nulls)
+    kept = targets != NOISE
     np.add.at(shared, (sources[kept], targets[kept]), weights[sources[kept]] / each)
     return shared
 

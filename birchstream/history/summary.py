@@ -62,8 +62,7 @@ class Summary:
     def assigned(self, earlier: "Summary") -> "Summary":
         """The same features in an earlier refresh's clusters, by their centres: one step of Lloyd's algorithm."""
         features = fill_gaps(self.features, self.scale)
-        nearest, distance = earlier._search[0].find(features.mean)
-        labels = np.where(distance > earlier.reach[nearest], NOISE, nearest)
+        labels = earlier.label(features.mean, nulls=False)
         return replace(self, features=features, labels=labels, ids=earlier.ids, evidence=earlier.evidence)
 
     @property
@@ -86,25 +85,29 @@ class Summary:
 
     def predict(self, rows: np.ndarray, nulls: bool, threads: int = 1, cells: np.ndarray | None = None) -> np.ndarray:
         """Each encoded row's cluster id, or NOISE. Knowing the rows' `cells` only saves time."""
+        return np.append(self.ids, NOISE)[self.label(rows, nulls, threads, cells)]
+
+    def label(self, rows: np.ndarray, nulls: bool, threads: int = 1, cells: np.ndarray | None = None) -> np.ndarray:
+        """As `predict`, with each cluster's place in `ids`."""
         if not len(self.ids):
             return np.full(len(rows), NOISE)
-        search, ids, reach = self._search
+        search, labels = self._search
         if cells is None or nulls:
-            nearest, distance = search.find(rows, nulls=nulls, threads=threads)
+            found, distance = search.find(rows, nulls=nulls, threads=threads)
         else:
-            nearest, distance = search.find_by_kind(rows, cells, threads)
-        found = ids[nearest]
-        if distance.max(initial=0) > reach.min():
-            found[distance > reach[nearest]] = NOISE
+            found, distance = search.find_by_kind(rows, cells, threads)
+        found = found if labels is None else labels[found]
+        if distance.max(initial=0) > self.reach.min():
+            found[distance > self.reach[found]] = NOISE
         return found
 
     @functools.cached_property
-    def _search(self) -> tuple[Nearest, np.ndarray, np.ndarray]:
+    def _search(self) -> tuple[Nearest, np.ndarray | None]:
+        """The points that rows are compared with, and their labels unless they are the centres."""
         if self.by_center:
-            return Nearest(normalised(self.clusters.mean, self.metric), self.scale), self.ids, self.reach
+            return Nearest(normalised(self.clusters.mean, self.metric), self.scale), None
         dense = self.labels != NOISE
-        points, labels = normalised(self.features.mean[dense], self.metric), self.labels[dense]
-        return Nearest(points, self.scale), self.ids[labels], self.reach[labels]
+        return Nearest(normalised(self.features.mean[dense], self.metric), self.scale), self.labels[dense]
 
     def part(self, kind: str, **facts: Any) -> Part:
         about = {

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from birchstream.anomaly import Monitor, Verdict
+from birchstream.anomaly import Monitor
 from birchstream.encoding import Encoder
 from birchstream.errors import OptionError
 from birchstream.history.archive import Archive
@@ -112,13 +112,16 @@ class Model:
             span = slice(start, min(count, start + horizon))
             some, clock = rows.between(span.start, span.stop), readings[span]
             worth = threads if len(shares(len(clock), 2 * self.encoder.width, threads)) > 1 else 1
-            tasks = partial(self._judge, some, clock, worth), partial(self._follow, some, clock)
-            (verdict, frames), refreshes = together(tasks, worth)
+            assert self.lineage.latest is not None
+            results = Judged(judged.cluster[span], judged.score[span], judged.group[span], judged.alerts)
+            tasks = (
+                partial(self._judge, some, clock, self.lineage.latest, results, worth),
+                partial(self._follow, some, clock),
+            )
+            frames, refreshes = together(tasks, worth)
             self._archive_frames(frames)
-            judged.score[span], judged.group[span] = verdict.score, verdict.group
-            judged.alerts.extend(verdict.alerts)
             for part, summary in refreshes:
-                judged.cluster[span][part] = summary.predict(some.values[part], rows.nulls, worth, verdict.cell[part])
+                results.cluster[part] = summary.predict(some.values[part], rows.nulls, worth)
             if len(clock) == horizon and self.monitor.due():
                 self._calibrate()
             start = span.stop
@@ -166,8 +169,8 @@ class Model:
     def _readings(self, times: np.ndarray) -> np.ndarray:
         return self.clock.advance(times) if self.schedule.timed else times
 
-    def _judge(self, rows: Rows, clock: np.ndarray, threads: int) -> tuple[Verdict, list[Frames]]:
-        """Score and group rows, and add them to their frames. Touches neither the tree nor the archive."""
+    def _judge(self, rows: Rows, clock: np.ndarray, clusters: Summary, into: Judged, threads: int) -> list[Frames]:
+        """Score, group and label rows, and add them to their frames. Touches neither the tree nor the archive."""
         verdict = self.monitor.judge(
             rows.values,
             nulls=rows.nulls,
@@ -177,17 +180,20 @@ class Model:
             position=rows.position,
             threads=threads,
         )
-        return verdict, self.frames.add(rows.values, rows.weights, rows.times, verdict.cell, self.epoch, rows.nulls)
+        into.score[:], into.group[:] = verdict.score, verdict.group
+        into.cluster[:] = clusters.predict(rows.values, rows.nulls, threads, verdict.cell)
+        into.alerts.extend(verdict.alerts)
+        return self.frames.add(rows.values, rows.weights, rows.times, verdict.cell, self.epoch, rows.nulls)
 
     def _follow(self, rows: Rows, clock: np.ndarray) -> list[tuple[slice, Summary]]:
-        """Absorb rows, taking the snapshots that fall among them. Returns the refresh in force for each stretch."""
-        refreshes, start = [], 0
+        """Absorb rows, taking the snapshots that fall among them. Returns those, each with the rows that it labels."""
+        refreshes, first, start = [], self.lineage.latest, 0
         while start < len(clock):
             due = self.schedule.rows_until_due(self.rows, clock[start:])
             stop = len(clock) if due is None else start + due
             if stop > start:
-                assert self.lineage.latest is not None
-                refreshes.append((slice(start, stop), self.lineage.latest))
+                if self.lineage.latest is not first and self.lineage.latest:
+                    refreshes.append((slice(start, stop), self.lineage.latest))
                 self._absorb(rows.between(start, stop), clock[start:stop])
             if due is not None:
                 self.snapshot()
