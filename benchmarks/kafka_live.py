@@ -60,7 +60,7 @@ def delay(broker: str, incidents: int) -> None:
             burst = pa.table(list((place + random.normal(0, 0.1, (20, len(NAMES)))).T), names=NAMES)
             sent, heard = time.monotonic(), None
             sink.write(burst)
-            while time.monotonic() < sent + (0.5 if heard else 5 if delays else 60):
+            while time.monotonic() < sent + (1 if heard else 5 if delays else 60):
                 sink.write(events(round(1000 * TICK), random.integers(2**31)))
                 if (message := consumer.poll(TICK)) and not message.error() and not heard:
                     heard = time.monotonic()

@@ -86,7 +86,7 @@ def read_batches(
         if len(data) > MAGIC_AT and int.from_bytes(fetched[LENGTH_END - 4 : LENGTH_END]) < HEADER_BYTES - LENGTH_END:
             raise UnreadableBatch("is shorter than its header", offset + 1)
         return Records.none(offset)
-    headers = sliding_window_view(data, HEADER_BYTES)[bounds[:-1]].view(HEADER).ravel()
+    headers = sliding_window_view(data, HEADER_BYTES)[bounds[:-1]].view(HEADER).ravel().astype(HEADER.newbyteorder("="))
 
     def up_to(batch: int, fault: str) -> Records:
         if batch == 0:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from itertools import accumulate
 
+import numpy as np
 import pytest
 
 from birchstream_connectors.kafka import batches
@@ -20,6 +21,12 @@ def test_a_fetch_may_end_anywhere():
         whole = 10 * sum(end <= size for end in ends)
         records = read_batches(data[:size], 3)
         assert (records.values.to_pylist(), records.next_offset) == (VALUES[3:whole], max(3, whole))
+
+
+def test_many_records_still_come_in_native_byte_order():
+    """NumPy adds into a large temporary in place, whatever its byte order."""
+    records = read_batches(batch(5, [b"{}"] * 40_000), 0)
+    assert records.offsets.dtype == records.timestamps.dtype == np.int64 and records.offsets[-1] == 40_004
 
 
 def test_batches_before_a_damaged_one_are_kept():
