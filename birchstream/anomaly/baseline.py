@@ -47,7 +47,7 @@ class Baseline:
         rows: float | None = None,
         choices: np.ndarray | None = None,
         bent: np.ndarray | None = None,
-        fewest: int = 0,
+        fewest: float = 0.0,
     ) -> "Baseline":
         """The baseline of leaf features that hold `rows` rows, by default as many as their weight.
 

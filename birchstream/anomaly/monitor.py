@@ -24,6 +24,8 @@ from birchstream.jit import readonly
 from birchstream.tree.features import Features
 
 _ARRAYS = ("cells", "columns", "weight", "spread", "scale")
+_RAREST_CELL = 0.0005
+"""Rows of a rarer kind stay flagged. That opens no group at their usual rate, but does when they surge."""
 _NO_WEIGHTS = readonly(np.zeros(0))
 
 
@@ -71,7 +73,7 @@ class Monitor:
             leaves = self._admit(leaves)
         rows = float(min(max(leaves.weight.sum() * self._weighed[1] / self._weighed[0], len(leaves)), rows_seen))
         slots = {"choices": admission.choices, "bent": self._bent}
-        fewest = 3 if first and rows >= 200 else 0  # Lone rows of the warm-up are strays, not rare groups.
+        fewest = max(3.0, _RAREST_CELL * rows) if rows >= 200 else 0.0
         self.baseline = Baseline.of(admission.thinned(leaves, rows), scale, rows=rows, fewest=fewest, **slots)
         expected = self._set_limits(leaves[:0] if first else leaves)
         tally["calibrated"], tally["sample_step"] = tally["rows"], min(max(rows // (2 * len(self._sample)), 1), 256)

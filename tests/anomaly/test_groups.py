@@ -101,6 +101,13 @@ def test_an_incident_among_steady_noise(random):
     assert watch(rows).counts == pytest.approx([100], rel=0.1)
 
 
+def test_a_very_rare_kind_of_row_opens_a_group_only_when_it_surges(random):
+    rows = blobs(random, 150_000, 3)
+    plant(random, rows, 0, 150_000, 30, 40)
+    plant(random, rows, 140_000, 141_000, 100, 40)
+    assert watch(rows).counts == pytest.approx([100], rel=0.05)
+
+
 def test_an_incident_that_worsens_stays_one_group(random):
     rows = blobs(random, ROWS, 4)
     rows[20_000:24_000:10, 0] += np.linspace(25, 200, 400)
