@@ -21,7 +21,7 @@ from birchstream.tree.features import Features
 from birchstream.tree.nearest import Nearest
 from birchstream.tree.rows import normalised
 from birchstream.tree.trail import Trail
-from birchstream.tree.tree import DEFAULT_BRANCHING, DEFAULT_LEAVES, Tree
+from birchstream.tree.tree import DEFAULT_LEAVES, Tree
 
 _tree_parameters = operator.attrgetter("metric", "threshold", "threshold_on", "max_leaves", "branching_factor")
 _MACRO = ("n_clusters", "method", "distance_threshold", "min_cluster_size", "random_state")
@@ -59,8 +59,8 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
     threshold_on : "radius" or "diameter"
     max_leaves : int or None
         None means 2,000 under an automatic threshold, and no limit under a number.
-    branching_factor : int
-        The most children of a node. Values outside 3 to 256 are moved into that range.
+    branching_factor : int or None
+        The most children of a node: by default 96, or 64 for wide rows. Values are held to 3 to 256.
     distance_threshold : float or None
         Cut a hierarchical method at this height instead of at a number of clusters.
     min_cluster_size : float or None
@@ -92,7 +92,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         "threshold": [StrOptions({"auto"}), Interval(Real, 0, 1e150, closed="left")],
         "threshold_on": [StrOptions({"radius", "diameter"})],
         "max_leaves": [None, Interval(Integral, 1, 2**30, closed="left")],
-        "branching_factor": [Interval(Integral, 2, None, closed="left")],
+        "branching_factor": [None, Interval(Integral, 2, None, closed="left")],
         "distance_threshold": [None, Interval(Real, 0, None, closed="left")],
         "min_cluster_size": [None, Interval(Real, 0, None, closed="left")],
         "compute_labels": ["boolean"],
@@ -109,7 +109,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         threshold: float | str = "auto",
         threshold_on: str = "radius",
         max_leaves: int | None = None,
-        branching_factor: int = DEFAULT_BRANCHING,
+        branching_factor: int | None = None,
         distance_threshold: float | None = None,
         min_cluster_size: float | None = None,
         compute_labels: bool = True,
@@ -362,7 +362,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             max_leaves=int(self.max_leaves) if self.max_leaves else DEFAULT_LEAVES if threshold is None else None,
             threshold=threshold,
             on_diameter=self.threshold_on == "diameter",
-            branching=int(self.branching_factor),
+            branching=self.branching_factor and int(self.branching_factor),
         )
         if not first:
             tree.merge(self._tree)

@@ -20,7 +20,6 @@ from birchstream.tree.structure import Structure
 from birchstream.tree.trail import Trail
 
 DEFAULT_LEAVES = 2000
-DEFAULT_BRANCHING = 96
 
 _FIRST_BLOCK = 1024
 _LONGEST_BLOCK = 65536
@@ -65,10 +64,11 @@ class Tree:
         max_leaves: int | None = DEFAULT_LEAVES,
         threshold: float | None = None,
         on_diameter: bool = False,
-        branching: int = DEFAULT_BRANCHING,
+        branching: int | None = None,
     ) -> None:
         self.width, self.max_leaves, self.threshold, self.on_diameter = width, max_leaves, threshold, on_diameter
-        self.structure = Structure(width, branching)
+        # Large nodes keep the tree two levels high, but for wide rows they outgrow the cache.
+        self.structure = Structure(width, branching or (96 if width < 160 else 64))
         self.rows = self.rebuilds = 0
         self._block = self._block_end = _FIRST_BLOCK
         self._merge_cost = self._merge_reach = 0.0
