@@ -278,7 +278,9 @@ def like(_: Any, vector: Any, value: Any) -> Any:
 def join(_: Any, low: Any, high: Any) -> Any:
     """Two vectors as one of twice the lanes."""
     picks = list(range(2 * low.lanes))
-    return Vector(low.dtype, len(picks))(low, high), lambda _, builder, __, both: _shuffle(builder, *both, picks)
+    return Vector(low.dtype, len(picks))(low, high), lambda _, builder, __, both: _shuffle(
+        builder, both[0], both[1], picks
+    )
 
 
 @intrinsic

@@ -1,4 +1,4 @@
-"""Stores of every released format still open whole. `format_1/` holds the first 3,000 of `events()`; never remake it."""
+"""Stores of every format still open whole. `format_1/` holds the first 3,000 of `events()`; never remake it."""
 
 import shutil
 from pathlib import Path
