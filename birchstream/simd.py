@@ -417,12 +417,6 @@ def least(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def greatest(_: Any, vector: Any) -> Any:
-    """The largest lane."""
-    return _reduction(vector, _pick(">"))
-
-
-@intrinsic
 def least_of_each(_: Any, vectors: Any) -> Any:
     """For a tuple of vectors, a vector of the smallest lane of each. Cheaper than `least` on each in turn."""
 
