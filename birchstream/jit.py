@@ -38,11 +38,6 @@ def kernel(function: Function) -> Function:
     return _cached(function, _nrt=False)
 
 
-def allocating_kernel(function: Function) -> Function:
-    """Compile a function that Python calls and that creates arrays."""
-    return _cached(function, _nrt=True)
-
-
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call. It cannot allocate arrays."""
     return cast(Function, _compile(function, _nrt=False, no_cpython_wrapper=True))

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
 from birchstream.errors import DataError
-from birchstream.tree.rows import LARGEST, first_unusable, normalised
+from birchstream.tree.rows import HEAVIEST, LARGEST, LIGHTEST, first_unusable, normalised
 
 _CELLS = 2**20
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -48,7 +48,7 @@ def checked_weights(sample_weight: Any, rows: Any) -> np.ndarray | None:
     weights = np.full(rows.shape[0], weights) if weights.ndim == 0 else weights
     if weights.shape != rows.shape[:1]:
         raise DataError(f"sample_weight has shape {weights.shape}, but X has {rows.shape[0]} rows.")
-    usable = (weights == 0) | ((weights >= 1e-50) & (weights <= 1e50))
+    usable = (weights == 0) | ((weights >= LIGHTEST) & (weights <= HEAVIEST))
     if not usable.all():
         row = int(usable.argmin())
         raise DataError(f"sample_weight is {weights[row]} at row {row}. A weight must be zero, or from 1e-50 to 1e50.")

@@ -12,8 +12,6 @@ import pyarrow.compute as pc
 
 from birchstream.encoding.tables import as_text, is_list, is_temporal, is_text, plain, seconds
 
-LARGEST = 1e100
-"""Squares of larger values, summed, would overflow."""
 MAX_NAME_LENGTH = 200
 
 # "NA", "none" and "-" can be real categories, so only a column of numbers, flags or times reads them as null.

@@ -19,6 +19,7 @@ from birchstream.encoding.plan import Plan, Vocabularies
 from birchstream.encoding.scales import choose_scales
 from birchstream.encoding.tables import TEXT, as_text, flatten, plain, take
 from birchstream.tree.features import Features
+from birchstream.tree.rows import HEAVIEST, LIGHTEST
 
 MAX_NEW_FIELDS = 1000
 _CACHED_PLANS = 8
@@ -114,7 +115,7 @@ class Encoder:
         moments = weights = kept = None
         if learn and self._weight:
             weights = self._weight.read(plan.values(table, self._weight.name))
-            faults[~((weights >= 1e-50) & (weights <= 1e50))] = _BAD_WEIGHT
+            faults[~((weights >= LIGHTEST) & (weights <= HEAVIEST))] = _BAD_WEIGHT
         if learn and self._time:
             moments = times.times(plan.values(table, self._time.name), self._time.spelling)
             faults[moments == times.NO_TIME] = _BAD_TIME

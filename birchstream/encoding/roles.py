@@ -17,6 +17,7 @@ from birchstream.encoding.options import ColumnOptions
 from birchstream.encoding.tables import is_list, is_moment, is_temporal, is_text, plain
 from birchstream.encoding.tails import bend, log_knee
 from birchstream.errors import OptionError
+from birchstream.tree.rows import LARGEST
 
 TELLING_ROWS = 20
 """Fewer rows than this say little about which columns a stream has, or which of them are ids."""
@@ -101,7 +102,7 @@ def _vector(name: str, values: pa.Array) -> Column:
 def _from_numbers(column: Column, values: pa.Array, named: bool, options: ColumnOptions) -> Column:
     """A numeric column, unless its numbers turn out to be times, codes or ids."""
     name, read = column.name, column.read(values)
-    read = read[np.abs(read) <= cells.LARGEST]
+    read = read[np.abs(read) <= LARGEST]
     if not len(read):
         return column
     whole, steps, words = np.all(read == np.rint(read)), np.diff(read), _words(name)

@@ -17,6 +17,7 @@ from birchstream import simd
 from birchstream.jit import helper, inline, kernel
 from birchstream.simd import WIDE_LANES
 from birchstream.threads import over_rows
+from birchstream.tree.rows import LARGEST
 
 FLOAT64, FLOAT32, INT64, INT32, BOOLEAN = range(5)
 NATIVE = {pa.float64(): FLOAT64, pa.float32(): FLOAT32, pa.int64(): INT64, pa.int32(): INT32, pa.bool_(): BOOLEAN}
@@ -29,7 +30,6 @@ STEP = np.dtype(
 FINE, EMPTY = -1, -2
 """A row's fault is one of these, or the number of the last step that met a bad value."""
 
-_LARGEST = 1e100
 _TILE = 64
 _ROOT_OF_A_HALF, _BITS_OF_2_TO_52 = np.array([0.5**0.5, 2.0**52]).view(np.int64).tolist()
 _EXPONENT_BITS = -(2**52)
@@ -130,7 +130,7 @@ def _stage(array: int, kind: int, first: int, count: int, cells: np.ndarray) -> 
     nulls = bad = False
     for cell in range(count):
         nulls |= np.isnan(simd.get(cells, cell))
-        bad |= abs(simd.get(cells, cell)) > _LARGEST
+        bad |= abs(simd.get(cells, cell)) > LARGEST
     return nulls, bad
 
 
@@ -181,7 +181,7 @@ def _write_tile(array: int, step: Any, number: int, first: int, count: int, cell
     width = rows.shape[1]
     nulls, bad = _stage(array, step.type, first, count, cells)
     for cell in range(count if bad else 0):
-        if abs(cells[cell]) > _LARGEST:
+        if abs(cells[cell]) > LARGEST:
             faults[first + cell] = number
     if step.knee > 0:
         _bend(cells, count, step.origin, step.knee)

@@ -9,6 +9,8 @@ from birchstream.threads import over_rows
 
 LARGEST = 1e100
 """The largest magnitude of a value. Sums of its square stay finite for any number of rows."""
+LIGHTEST, HEAVIEST = 1e-50, 1e50
+"""The range of a row's weight."""
 _MAGNITUDE = 2**63 - 1
 
 
