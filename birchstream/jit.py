@@ -14,17 +14,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import llvmlite.binding
 import numba
 import numpy as np
 import platformdirs
 from numba.core.runtime import rtsys
 
+from birchstream.compiler import Compiler, without_collector
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ROOT = Path(__file__).parent
 _IMPORT = re.compile(r"^from birchstream([\w.]*) import ([\w, ]*)", re.MULTILINE)
-_under_way: list[None] = []
 
 as_index = cast(Callable[[Any], int], np.int64)
 """Widens an int32 in a kernel, so that the helper that takes it is not compiled a second time."""
@@ -57,7 +57,7 @@ def readonly(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
 
 def _compile(function: Callable[..., Any], **options: bool) -> Any:
     # No fastmath: results must not depend on how the compiler split a loop.
-    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=Compiler, **options)
     # Numba would compile the function again for each constant that a caller passes.
     resolve = compiled.get_call_template
     compiled.get_call_template = lambda given, named: resolve(tuple(map(numba.types.unliteral, given)), named)
@@ -68,17 +68,9 @@ def _compile(function: Callable[..., Any], **options: bool) -> Any:
 @contextlib.contextmanager
 def _compiling() -> Iterator[None]:
     """Surrounds the compilation of each function that is not in the cache. Numba's compiler lock is held."""
-    if not _under_way:
-        _announce()
-        # Loops over a row are short. Unrolled, they take longer both to compile and to run.
-        llvmlite.binding.set_option("", "-unroll-max-count=1")
-    _under_way.append(None)
-    try:
+    _announce()
+    with without_collector():
         yield
-    finally:
-        _under_way.pop()
-        if not _under_way:
-            llvmlite.binding.set_option("", f"-unroll-max-count={2**32 - 1}")
 
 
 @functools.cache
