@@ -5,6 +5,7 @@ import difflib
 import pyarrow as pa
 
 from birchstream.encoding import times
+from birchstream.encoding.calendar import A_CALENDAR, calendar_columns
 from birchstream.encoding.columns import Column
 from birchstream.encoding.event_time import find_event_time, spelling_of
 from birchstream.encoding.marks import Marks
@@ -37,6 +38,9 @@ def infer_columns(sample: pa.Table, options: ColumnOptions) -> list[Column]:
     data = dict(zip(sample.column_names, map(plain, sample.columns), strict=True))
     marks = Marks({name: data[name] for name in data if _wanted(name, options) or name == options.weight}, options)
     columns = [column for name, values in data.items() for column in _columns(name, values, marks, options)]
+    calendar = set(calendar_columns(columns, data)).difference(options.features or (), options.roles)
+    if any(column.size and column.name not in calendar for column in columns):
+        columns = [Column(each.name, "ignored", A_CALENDAR) if each.name in calendar else each for each in columns]
     if not any(column.size for column in columns):
         counters = [column.name for column in columns if column.reason == A_COUNTER]
         if counters:

@@ -66,7 +66,7 @@ def _nearly_all(good: int, count: int) -> bool:
     return good > 0 and count - good <= max(1, count // 10)
 
 
-def _words(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)] or [""]
 
 
@@ -105,7 +105,7 @@ def _from_numbers(column: Column, values: pa.Array, named: bool, options: Column
     read = read[np.abs(read) <= LARGEST]
     if not len(read):
         return column
-    whole, steps, words = np.all(read == np.rint(read)), np.diff(read), _words(name)
+    whole, steps, words = np.all(read == np.rint(read)), np.diff(read), words_of(name)
     if whole and words[-1] in _CODE_WORDS:
         return _from_names(name, values, named, "whole numbers under the name of a code")
     if not named:
@@ -144,7 +144,7 @@ def _from_names(name: str, values: pa.Array, named: bool, what: str) -> Column:
     """A category, unless the values repeat too little for one."""
     counts = np.sort(cells.names(values).drop_null().value_counts().field("counts").to_numpy())[::-1]
     rows, distinct = counts.sum(), len(counts)
-    most = TELLING_ROWS if _words(name)[-1] in _ID_WORDS else max(TELLING_ROWS, rows / 2)
+    most = TELLING_ROWS if words_of(name)[-1] in _ID_WORDS else max(TELLING_ROWS, rows / 2)
     scattered = distinct > most or counts[: _MOST_SLOTS - _SPARE_SLOTS].sum() < rows / 2
     if not named and (scattered or distinct == rows >= 5):
         return Column(name, "ignored", f"an id or free text: {distinct:,} different values in {rows:,} rows")

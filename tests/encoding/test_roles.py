@@ -190,3 +190,23 @@ def test_a_role_that_could_have_no_effect_is_refused(events, options):
 
 def test_words_in_brackets_are_a_category():
     assert roles(pa.table({"level": ["[INFO]", "[ERROR]"] * 20})) == {"level": "category"}
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "used"),
+    [
+        (["ts", "month", "hour_of_day", "build_year", "per_hour"], {}, ["build_year", "per_hour"]),
+        (["year", "month", "load"], {}, ["load"]),
+        (["year", "load"], {}, ["year", "load"]),
+        (["ts", "month"], {}, ["month"]),
+        (["ts", "weekday", "load"], {}, ["weekday", "load"]),
+        (["ts", "month", "load"], {"features": ["month", "load"]}, ["month", "load"]),
+    ],
+)
+def test_parts_of_the_date_that_advance_with_the_rows_are_no_features(columns, options, used):
+    times, random = pd.date_range("2026-01-01", periods=ROWS, freq="h"), np.random.default_rng(0)
+    table = pa.table(
+        {"ts": times, "year": times.year, "month": times.month, "hour_of_day": times.hour, "build_year": times.year}
+        | {"per_hour": np.zeros(ROWS), "weekday": random.integers(7, size=ROWS), "load": random.random(ROWS)}
+    )
+    assert [column.name for column in Encoder.infer(table.select(columns), ColumnOptions(**options)).columns] == used
