@@ -57,7 +57,9 @@ def readonly(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
 
 def _compile(function: Callable[..., Any], **options: bool) -> Any:
     # No fastmath: results must not depend on how the compiler split a loop.
-    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=Compiler, **options)
+    compiled = numba.njit(
+        function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=Compiler, **options
+    )
     # Numba would compile the function again for each constant that a caller passes.
     resolve = compiled.get_call_template
     compiled.get_call_template = lambda given, named: resolve(tuple(map(numba.types.unliteral, given)), named)

@@ -221,15 +221,15 @@ def load_joined(_: Any, array: Any, starts: Any, offset: Any) -> Any:
     return Vector(array.dtype, starts.count * vector.lanes)(array, starts, types.intp), generate
 
 
+def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    address = _address(context, builder, signature, arguments, cgutils.intp_t(arguments[2].type.count))
+    builder.store(arguments[2], builder.bitcast(address, arguments[2].type.as_pointer()), align=1)
+
+
 @intrinsic
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     """Write a vector at a flat index."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, cgutils.intp_t(vector.lanes))
-        builder.store(arguments[2], builder.bitcast(address, arguments[2].type.as_pointer()), align=1)
-
-    return (types.void(array, at, vector), generate) if vector.dtype == array.dtype else None
+    return (types.void(array, at, vector), _store) if vector.dtype == array.dtype else None
 
 
 @intrinsic
@@ -257,6 +257,24 @@ def store_first(_: Any, array: Any, at: Any, vector: Any, count: Any) -> Any:
         _call(builder, f"llvm.masked.store.{_suffix(vector)}.p0", ir.VoidType(), arguments[2], address, _I32(1), mask)
 
     return (types.void(array, at, vector, count), generate) if vector.dtype == array.dtype else None
+
+
+@intrinsic
+def transpose(_: Any, array: Any, at: Any, stride: Any) -> Any:
+    """Transpose in place the square of vectors that start at a flat index and every `stride` after it."""
+    vector = _full_vector(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        count, access = vector.lanes, vector(array, types.intp)
+        starts = [builder.add(arguments[1], builder.mul(arguments[2], cgutils.intp_t(row))) for row in range(count)]
+        rows = [_load(context, builder, access, (arguments[0], start)) for start in starts]
+        for _ in range(count.bit_length() - 1):
+            pairs = list(zip(rows[::2], rows[1::2], strict=True))
+            rows = [_shuffle(builder, *pair, list(range(side, 2 * count, 2))) for side in (0, 1) for pair in pairs]
+        for start, row in zip(starts, rows, strict=True):
+            _store(context, builder, access, (arguments[0], start, row))
+
+    return types.void(array, types.intp, types.intp), generate
 
 
 @intrinsic

@@ -31,7 +31,7 @@ def together(tasks: Sequence[Callable[[], Any]], threads: int) -> list[Any]:
 
     This thread takes whatever no other has started, so nested calls share the threads and cannot starve each other.
     """
-    if threads == 1 or len(tasks) == 1:
+    if threads == 1 or len(tasks) <= 1:
         return [task() for task in tasks]
     results: list[Any] = [None] * len(tasks)
     turns = itertools.count(1)

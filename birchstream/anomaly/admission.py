@@ -10,7 +10,7 @@ a group blames are watched, and may not widen.
 
 import numpy as np
 
-from birchstream.anomaly.baseline import Baseline, centres
+from birchstream.anomaly.baseline import Baseline
 from birchstream.anomaly.bursts import FEWEST
 from birchstream.anomaly.groups import CONTINUES
 from birchstream.anomaly.spots import BLAME, VALUE, blank_spots, compare, mark_all
@@ -60,8 +60,8 @@ class Admission:
     ) -> Features:
         """The entries to build on, given the spots of groups that stay open, of those that end as normal, of strays."""
         rare = self.choices & (baseline.average < _RARE) & np.isinf(self.ceiling)
-        rows = np.where(rare, np.nan, centres(leaves))
-        _, excess, nearest = baseline.measure(rows, nulls=bool(np.isnan(rows).any()))
+        rows = np.where(rare, np.nan, leaves.centres) if rare.any() else leaves.centres
+        _, excess, nearest = baseline.measure(rows, nulls=bool(rare.any()) or leaves.has_nulls)
         far, spots = suspects(baseline, rows, excess, limit)
         to_live, to_lasting = (compare(spots, groups).min(axis=1, initial=np.inf) for groups in (live, lasting))
         burning = (to_live <= CONTINUES) & (to_live < to_lasting)
@@ -77,13 +77,13 @@ class Admission:
         if (watched := np.flatnonzero(np.isfinite(self.ceiling) & ~self.choices)).size:
             admitted = _unspoiled(leaves, baseline, nearest, watched, still_blamed[watched])
         admitted[far] = ~(burning | waiting)
-        return leaves[admitted] if admitted.any() else leaves
+        return leaves[admitted] if admitted.any() and not admitted.all() else leaves
 
     def thinned(self, leaves: Features, rows: float) -> Features:
         """The leaves with each category's share cut to its ceiling, and without categories of a handful of rows."""
         if not self.choices.any():
             return leaves
-        average = leaves.pooled().mean[0]
+        average = leaves.whole.mean[0]
         share, handful = self._rarer_side(average, average), min(FEWEST / rows, 0.005)
         allowed = np.where(share <= handful, 0.0, np.minimum(share, self.ceiling))
         factor = np.divide(allowed, share, out=np.ones(len(share)), where=self.choices & (share > 0))

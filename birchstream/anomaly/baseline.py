@@ -1,6 +1,7 @@
 """The baseline: a frozen summary of what is usual, as a few coarse cells and the neighbourhood of each."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,12 @@ from birchstream.macro.cells import condense
 from birchstream.threads import over_rows
 from birchstream.tree.features import Features
 from birchstream.tree.nearest import Nearest
-from birchstream.tree.panels import aligned, padded
+from birchstream.tree.panels import TILE, aligned, padded
 
+Along = Callable[[slice, np.ndarray, np.ndarray], None]
+"""Is given a range, its rows and their cells, while those are in the processor's cache."""
+
+_CACHED = 2**16
 _ROWS_FOR_A_CELL = 12
 _NEIGHBOURHOOD = 0.125
 """The share of the weight in a cell's neighbourhood."""
@@ -57,13 +62,13 @@ class Baseline:
         width, none = leaves.width, np.zeros(leaves.width, bool)
         choices, bent = none if choices is None else choices, none if bent is None else bent
         rows = max(leaves.weight.sum(), len(leaves)) if rows is None else rows
-        scale = np.where(leaves.pooled().ssd[0] > 0, 1.0 if scale is None else scale, 0.0)
+        scale = np.where(leaves.whole.ssd[0] > 0, 1.0 if scale is None else scale, 0.0)
         count = int(np.clip(rows // _ROWS_FOR_A_CELL, 1, 256 if width <= 4 else 128))
-        labels = condense(leaves.scaled(scale), count).astype(np.int64)
+        labels = condense(leaves, count, scale).astype(np.int64)
         cells = leaves.pooled(labels).weighted(rows / leaves.weight.sum())
         if (kept := cells.weight > fewest - 0.5).any() and not kept.all():
             leaves, cells, labels = leaves[kept[labels]], cells[kept], (np.cumsum(kept) - 1)[labels[kept[labels]]]
-        whole = cells.pooled()
+        whole = cells.whole
         mean, variance = cells.mean, cells.variance
         deviation = np.sqrt(whole.variance[0])
         standard = np.where(choices, 0.5**0.5, _inverse(deviation))
@@ -85,7 +90,7 @@ class Baseline:
         overall[scoring.MEDIAN], overall[scoring.GAIN] = median, gain * _STREAM_SHARE**0.5
 
         spread, raw = _SPREAD_SHARE * near_variance, np.empty((2, len(leaves)))
-        scoring.measure(table, spread, columns, 1.0, np.inf, readonly(centres(leaves)), labels, raw[0], raw[1])
+        scoring.measure(table, spread, columns, 1.0, np.inf, readonly(leaves.centres), labels, raw[0], raw[1])
         typical = np.exp(np.average(np.log(raw[0] ** 2 + 1e-2), weights=leaves.weight))
         return cls(table, columns, cells.weight, spread, scale, float(typical))
 
@@ -114,26 +119,26 @@ class Baseline:
         """How strange each row is. A typical row scores about 1."""
         return self.measure(rows, nulls=nulls, threads=threads)[0]
 
-    def measure(self, rows: np.ndarray, *, nulls: bool, threads: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def measure(
+        self, rows: np.ndarray, *, nulls: bool, threads: int = 1, along: Along | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's score, excess and nearest cell."""
-        rows, search = readonly(rows), self._nearest
+        rows, search = readonly(rows), self._nearest.search
         score, excess, nearest = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(rows), np.int64)
         frozen = self.cells, self.spread, self.columns, self.typical, self.limit
-        step = max(256, 2**18 // rows.shape[1])  # The second pass finds these rows still in the cache.
+        step = max(64, _CACHED // rows.shape[1] // TILE * TILE)
 
         def work(first: int, stop: int) -> None:
             for start in range(first, stop, step):
                 part = slice(start, min(start + step, stop))
-                nearest[part] = search.find(rows[part], nulls=nulls)[0]
-                scoring.measure(*frozen, rows[part], nearest[part], score[part], excess[part])
+                some, cells = rows[part], nearest[part]
+                search(some, nulls, cells, score[:0])
+                scoring.measure(*frozen, some, cells, score[part], excess[part])
+                if along:
+                    along(part, some, cells)
 
         over_rows(work, len(rows), rows.shape[1], threads)
         return score, excess, nearest
-
-
-def centres(features: Features) -> np.ndarray:
-    """The means as rows, with a null where a feature has seen no value."""
-    return features.mean if features.present.all() else np.where(features.present > 0, features.mean, np.nan)
 
 
 def quantiles(values: np.ndarray, weights: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
@@ -157,7 +162,7 @@ def _core(leaves: Features) -> tuple[np.ndarray, np.ndarray]:
 
 def _local_spreads(cells: Features, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's inverse deviation in each column, and the variance of an ordinary cell."""
-    whole = cells.pooled()
+    whole = cells.whole
     freedom = np.maximum(cells.present - 1, 0)
     pooled = cells.ssd.sum(axis=0) / np.maximum(freedom.sum(axis=0), 1)
     # In few dimensions the cells are far smaller than the clusters, so each gets some spread of a cell 32 times as big.

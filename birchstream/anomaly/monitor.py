@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from birchstream.anomaly import explain
 from birchstream.anomaly.admission import Admission, suspects
-from birchstream.anomaly.baseline import Baseline, centres
+from birchstream.anomaly.baseline import Along, Baseline
 from birchstream.anomaly.groups import MOST_OPEN, SECOND, follow
 from birchstream.anomaly.ledger import Ledger
 from birchstream.anomaly.schedule import Schedule
@@ -64,9 +64,9 @@ class Monitor:
     def calibrate(self, leaves: Features, scale: np.ndarray, rows_seen: int) -> None:
         """Freeze a new baseline from the leaf entries of all `rows_seen` rows so far."""
         tally, admission, first = self._tally, self._admission, not hasattr(self, "baseline")
-        self._seen |= leaves.pooled().mean[0] > 0
+        self._seen |= leaves.whole.mean[0] > 0
         if first:
-            kept = centres(leaves)[:: -(-len(leaves) // len(self._sample))]
+            kept = leaves.centres[:: -(-len(leaves) // len(self._sample))]
             self._sample[: len(kept)], tally["samples"], tally["rows"] = kept, len(kept), rows_seen
             self._weighed[:] = leaves.weight.sum(), rows_seen
         else:
@@ -101,12 +101,13 @@ class Monitor:
         weights: np.ndarray | None,
         position: Callable[[int], str],
         threads: int = 1,
+        along: Along | None = None,
     ) -> Verdict:
         """Score and group the stream's next rows, at most `horizon()` of them."""
         if len(rows) > self.horizon():
             raise ValueError(f"{len(rows)} rows are more than the horizon of {self.horizon()}.")
         rows, ledger, tally, baseline = readonly(rows), self._ledger, self._tally, self.baseline
-        score, excess, cell = baseline.measure(rows, nulls=nulls, threads=threads)
+        score, excess, cell = baseline.measure(rows, nulls=nulls, threads=threads, along=along)
         their_weights = _NO_WEIGHTS if weights is None else readonly(weights)
         batch = rows, readonly(times, np.int64), readonly(clock, np.int64), their_weights, excess, cell
         books = ledger.tallies, ledger.groups, ledger.strays, self._sample
@@ -192,17 +193,18 @@ class Monitor:
         """
         tally, strays, base = self._tally, self._ledger.strays, self.baseline.limit
         sample = self._sample[: tally["samples"]]
-        rows = np.concatenate([sample, centres(leaves), strays.known[:, VALUE, : leaves.width]])
-        excess = self.baseline.measure(rows, nulls=bool(np.isnan(rows).any()))[1]
-        high = np.sort(excess[: len(sample)])[(len(sample) - 1) * 99 // 100]
+        kinds = sample, leaves.centres, strays.known[:, VALUE, : leaves.width]
+        excess = [self.baseline.measure(rows, nulls=bool(np.isnan(rows).any()))[1] for rows in kinds]
+        high = np.sort(excess[0])[(len(sample) - 1) * 99 // 100]
         tally["limit"] = min(max(base, 1.5 * high), 10 * base) / self.sensitivity
         tally["warning"] = min(max(1.3 * high, 0.4 * base - 5), tally["limit"])
-        far, spots = suspects(self.baseline, rows, excess, tally["limit"])
+        found = [suspects(self.baseline, *pair, tally["limit"]) for pair in zip(kinds, excess, strict=True)]
         shares = np.full(len(sample), 1 / len(sample)), leaves.weight / leaves.weight.sum(), strays.known_share / 2
-        share = np.concatenate(shares)[far]
+        share = np.concatenate([each[far] for each, (far, _) in zip(shares, found, strict=True)])
+        spots = np.concatenate([spots for _, spots in found])
         kept = np.argsort(-share, kind="stable")[: len(strays.log) // 4]
         self._ledger.strays = strays._replace(known=spots[kept], known_share=share[kept])
-        return float(np.mean(excess[: len(sample)] > tally["warning"]))
+        return float(np.mean(excess[0] > tally["warning"]))
 
     def _check(self) -> None:
         strays, unsure, groups_open = int(self._tally["strays"]), int(self._tally["unsure"]), bool(self._ledger.notes)

@@ -6,6 +6,7 @@ _OVERRUN = 0.05
 """The share of strays at which, at two checks running, the baseline is wrong, rather than the rows."""
 _DRIFTING = 0.005
 """A drift shows when this share of the rows is past the warning level, besides three times the share expected."""
+_MILLION = 1_000_000
 _SHORTEST, _LONGEST = 500, 32_768
 """The rows between two checks."""
 
@@ -27,7 +28,7 @@ class Schedule:
     overrun: bool = False
 
     def renewed(self, rows: int, baseline_rows: float, expected: float) -> None:
-        self.renewal = rows + min(max(rows if rows > 5000 else 3 * rows // 5, 50), 1_000_000)
+        self.renewal = _next_renewal(rows)
         self.baseline_rows, self.expected, self.due, self.overrun = baseline_rows, expected, False, False
         self._plan(rows)
 
@@ -47,3 +48,11 @@ class Schedule:
         step = int(self.baseline_rows) // (16 if now < self.restless_until else 4)
         self.checked = now
         self.next_check = min(now + min(max(step, _SHORTEST), _LONGEST), max(self.renewal, now + 1))
+
+
+def _next_renewal(rows: int) -> int:
+    """Those of a steady stream fall where its snapshots do, at 2,000, 4,000 and so on, and can run beside them."""
+    if rows < 1500:
+        return rows + max(2 * rows // 5, 50)
+    soonest = rows + min(rows // 4, _MILLION // 4)
+    return min(1000 << (soonest // 1000).bit_length(), (soonest // _MILLION + 1) * _MILLION)

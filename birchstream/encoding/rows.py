@@ -1,7 +1,8 @@
 """One pass from Arrow's buffers to checked rows.
 
 The kernel walks a record batch through Arrow's C data interface, so a call costs no Python for each column. It
-works a tile of rows at a time: each column's cells are staged as float64, checked, transformed and written across.
+works a tile of rows at a time: each column's cells are staged as float64, checked and transformed, and eight
+columns together are turned into rows.
 """
 
 import ctypes
@@ -17,6 +18,7 @@ from birchstream import simd
 from birchstream.jit import helper, inline, kernel
 from birchstream.simd import WIDE_LANES
 from birchstream.threads import over_rows
+from birchstream.tree.panels import aligned, padded
 from birchstream.tree.rows import LARGEST
 
 FLOAT64, FLOAT32, INT64, INT32, BOOLEAN = range(5)
@@ -56,10 +58,10 @@ def fill(table: pa.Table, steps: np.ndarray, width: int, threads: int) -> tuple[
 def _fill_batch(batch: pa.RecordBatch, steps: np.ndarray, rows: np.ndarray, faults: np.ndarray, threads: int) -> bool:
     _, capsule = batch.__arrow_c_array__()
     address = _capsule_pointer(capsule, b"arrow_array")
-    room = max(_TILE, int(steps["size"].max())) + WIDE_LANES
+    room = padded(max(_TILE, int(steps["size"].max()))) + WIDE_LANES
 
     def task(start: int, stop: int) -> bool:
-        return _fill(address, steps, start, stop, np.zeros(room), rows, faults)
+        return _fill(address, steps, start, stop, aligned((WIDE_LANES, room), np.float64), rows, faults)
 
     return any(over_rows(task, len(rows), rows.shape[1] // 4, threads))
 
@@ -175,30 +177,26 @@ def _write_vector(array: int, step: Any, number: int, row: int, cells: np.ndarra
     return nulls
 
 
-@helper
-def _write_tile(array: int, step: Any, number: int, first: int, count: int, cells: np.ndarray, out: tuple) -> bool:
-    rows, faults = out
-    width = rows.shape[1]
-    nulls, bad = _stage(array, step.type, first, count, cells)
-    for cell in range(count if bad else 0):
-        if abs(cells[cell]) > LARGEST:
-            faults[first + cell] = number
-    if step.knee > 0:
-        _bend(cells, count, step.origin, step.knee)
-    to, size = first * width + step.start, step["size"]
-    if step["shape"] == SCALAR:
-        for cell in range(0, count, WIDE_LANES):  # This column's share of the next tile's memory.
-            simd.prefetch(rows, (first + _TILE) * width + step.start * _TILE + cell)
-        for cell in range(count):
-            simd.put(rows, to + cell * width, simd.get(cells, cell))
-        return nulls
+@inline
+def _write_one_hot(codes: np.ndarray, count: int, rows: np.ndarray, to: int, size: int) -> None:
     for cell in range(count):
-        code = simd.get(cells, cell)
+        code, at = simd.get(codes, cell), to + cell * rows.shape[1]
         for slot in range(0, size, WIDE_LANES):
-            simd.store_first(rows, to + cell * width + slot, simd.splat(code * 0.0), size - slot)
+            simd.store_first(rows, at + slot, simd.splat(code * 0.0), size - slot)
         if code == code:
-            simd.put(rows, to + cell * width + int(code), 1.0)
-    return nulls
+            simd.put(rows, at + int(code), 1.0)
+
+
+@inline
+def _write_across(cells: np.ndarray, columns: int, count: int, rows: np.ndarray, to: int) -> None:
+    """Write the first `count` cells of some staged columns side by side, from the flat index `to` down."""
+    width, stride = rows.shape[1], cells.shape[1]
+    for first in range(0, count, WIDE_LANES):
+        simd.transpose(cells, first, stride)
+        for place in range(min(WIDE_LANES, count - first)):
+            at = to + (first + place) * width
+            simd.prefetch(rows, at + _TILE * width)
+            simd.store_first(rows, at, simd.load(cells, place * stride + first), columns)
 
 
 @kernel
@@ -208,16 +206,31 @@ def _fill(
     any_nulls = False
     for first in range(start, stop, _TILE):
         last, nulls = min(first + _TILE, stop), False
+        count, staged = last - first, 0
         for row in range(first, last):
             simd.put(faults, row, FINE)
         for number in range(len(steps)):
-            step = steps[number]
+            step, column = steps[number], cells[staged]
             array = _word(_word(batch, _CHILDREN), 8 * step.child)
             if step["shape"] == VECTOR:
                 for row in range(first, last):
-                    nulls |= _write_vector(array, step, number, row, cells, (rows, faults))
+                    nulls |= _write_vector(array, step, number, row, column, (rows, faults))
+                continue
+            some_null, bad = _stage(array, step.type, first, count, column)
+            nulls |= some_null
+            for cell in range(count if bad else 0):
+                if abs(column[cell]) > LARGEST:
+                    faults[first + cell] = number
+            if step.knee > 0:
+                _bend(column, count, step.origin, step.knee)
+            to = first * rows.shape[1] + step.start
+            if step["shape"] == ONE_HOT:
+                _write_one_hot(column, count, rows, to, step["size"])
+            elif staged + 1 < len(cells) and number + 1 < len(steps) and steps[number + 1]["shape"] == SCALAR:
+                staged += 1
             else:
-                nulls |= _write_tile(array, step, number, first, last - first, cells, (rows, faults))
+                _write_across(cells, staged + 1, count, rows, to - staged)
+                staged = 0
         any_nulls |= nulls
         for row in range(first, last if nulls else first):
             slot = 0

@@ -26,11 +26,12 @@ def choose_scales(columns: list[Column], leaves: Features, previous: np.ndarray 
     def by_column(values: np.ndarray) -> np.ndarray:
         return np.repeat(np.add.reduceat(values, starts), sizes)
 
-    whole = leaves.pooled()
+    whole = leaves.whole
     varies, total = whole.ssd[0] > 0, whole.variance[0]
     units = np.zeros(leaves.width)  # Squared, like all spreads here.
     if varies.any():
-        live = Features(leaves.weight, *(array[:, varies] for array in leaves.arrays[1:]))
+        some = _thinned(leaves, max(500, _MOST_CELLS // int(varies.sum())))
+        live = some if varies.all() else Features(some.weight, *(array[:, varies] for array in some.arrays[1:]))
         units[varies] = _units(live, role[varies], total[varies], None if previous is None else previous[varies])
     units = np.where(role == "vector", by_column(units) / np.minimum(np.repeat(sizes, sizes), _VECTOR_COLUMNS), units)
     # A category that the groups explain counts for up to three times as much as one that they do not.
@@ -45,7 +46,7 @@ def choose_scales(columns: list[Column], leaves: Features, previous: np.ndarray 
 
 def _units(features: Features, role: np.ndarray, total: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
     """The squared unit of each slot that varies."""
-    spreads, numeric = Spreads(_thinned(features), role == "category"), role == "numeric"
+    spreads, numeric = Spreads(features, role == "category"), role == "numeric"
     units = spreads.within_groups()
     units = np.where((units > 0) | (role == "category"), units, total / RARE)
     shared = _alike(units[numeric])
@@ -67,9 +68,8 @@ def _moved(changes: np.ndarray) -> bool:
     return bool(len(changes) and (changes.std() > 0.07 or np.abs(changes).max() > 0.4))
 
 
-def _thinned(features: Features) -> Features:
+def _thinned(features: Features, count: int) -> Features:
     """A systematic sample by weight, which keeps every heavy entry."""
-    count = max(500, _MOST_CELLS // features.width)
     if len(features) <= count:
         return features
     step = features.weight.sum() / count

@@ -34,7 +34,7 @@ class Spreads:
         mean, share = (drawn_in - middle) / span, features.present / weight
         variance = np.minimum(variance * (drawn_in == features.mean), 1e20 * span**2) / span**2
         self._entries = Features(features.weight / weight, mean, share * variance, share)
-        self._whole, self._span, self._one_hot = self._entries.pooled(), span, one_hot
+        self._whole, self._span, self._one_hot = self._entries.whole, span, one_hot
         self._floor = np.where(one_hot, 2.0, (grain / span) ** 2) * DISCRETE_FLOOR
         # The least share of an entry's rows that can be off the mode, given their mean and variance.
         gap = np.square(mean - (mode - middle) / span)

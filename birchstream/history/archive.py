@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from birchstream.history.frames import FINE_FOR, Frames
-from birchstream.history.parts import Part
+from birchstream.history.parts import Part, write_all
 from birchstream.history.schemas import TIME
 from birchstream.times import HOUR
 
@@ -55,10 +55,8 @@ class Archive:
     def full(self) -> bool:
         return sum(part.size for part in self.parts if part.path is None) > _MEMORY_BYTES
 
-    def spill(self, folder: Path) -> None:
-        for part in self.parts:
-            if part.path is None:
-                part.write(folder)
+    def spill(self, folder: Path, threads: int = 1) -> None:
+        write_all(self.parts, folder, threads)
 
     def tidy(self, clock: int, scale: np.ndarray | None) -> Iterator[None]:
         """Merge what needs it, pausing after each step so that the caller can spill."""

@@ -114,7 +114,7 @@ class Clusters:
 
     def __repr__(self) -> str:
         span = f", from {iso(self.start)} to {iso(self.end)}" if self.start and self.end else ""
-        return f"<{len(self)} clusters of {self.rows:,.0f} rows, {self.noise:,.0f} of them noise{span}>"
+        return f"<{len(self)} cluster{'s' * (len(self) != 1)} of {self.rows:,.0f} rows, {self.noise:,.0f} of them noise{span}>"
 
     @property
     def _dense(self) -> tuple[Features, np.ndarray]:

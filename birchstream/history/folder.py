@@ -6,6 +6,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ import filelock
 from birchstream.errors import StoreError
 from birchstream.history import manifest
 from birchstream.history.manifest import CURRENT, DATA, PREVIOUS
-from birchstream.history.parts import Checkpoint, DamageError, Part
+from birchstream.history.parts import Checkpoint, DamageError, Part, write_all
+from birchstream.threads import together
 
 _LOCK = "writer.lock"
 _OURS = re.compile(r"[a-z]+-[0-9a-f]{16}\.(arrow|parquet)")
@@ -67,16 +69,14 @@ class Folder:
             warnings.warn(f"{damage}. Resuming from the previous checkpoint: {lost['rows']} rows {fate}", stacklevel=2)
         return self.last
 
-    def commit(self, checkpoint: Checkpoint, replayable: bool) -> None:
+    def commit(self, checkpoint: Checkpoint, replayable: bool, threads: int = 1) -> None:
         """Make a checkpoint durable. Until step 4 the store is as it was, and after it the checkpoint is whole."""
         durable = {part.path for part in self.last.parts} if self.last else set()
         # 1. Write the tables that are only in memory.
-        for part in checkpoint.parts:
-            if part.path is None:
-                part.write(self.data)
+        write_all(checkpoint.parts, self.data, threads)
         # 2. Flush the new files, and their names.
-        for path in [*({part.path for part in checkpoint.parts} - durable), self.data]:
-            _sync(path)
+        fresh = [*({part.path for part in checkpoint.parts} - durable), self.data]
+        together([partial(_sync, path) for path in fresh], threads)
         # 3. Keep the last manifest, with what it would cost to go back to it.
         if self.last:
             rows = checkpoint.facts["status"]["rows_read"] - self.last.facts["status"]["rows_read"]

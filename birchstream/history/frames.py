@@ -100,7 +100,7 @@ def coarsest(frame: int) -> int:
 
 
 def condensed_labels(features: Features, count: int, scale: np.ndarray) -> np.ndarray:
-    return macro.condense(fill_gaps(features, scale).scaled(scale), count)
+    return macro.condense(fill_gaps(features, scale), count, scale)
 
 
 def _differs(values: np.ndarray) -> np.ndarray:

@@ -62,7 +62,7 @@ def shared_mass(source: Summary, target: Summary) -> np.ndarray:
     ends = np.cumsum(np.bincount(source.labels[order]))[:, None]
     starts = np.r_[[[0]], ends[:-1]]
     sample = order[np.clip(np.searchsorted(totals, marks), starts, ends - 1).ravel()]
-    rows = np.where(source.features.present[sample] > 0, source.features.mean[sample], np.nan)
+    rows = source.features[sample].centres
     sources, targets = source.labels[sample], target.label(rows, source.features.has_nulls)
     kept = targets != NOISE
     np.add.at(shared, (sources[kept], targets[kept]), weights[sources[kept]] / each)

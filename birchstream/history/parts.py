@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from birchstream.errors import StoreError
+from birchstream.threads import together
 
 _WHOLE = {"state", "baseline", "latest", "snapshot"}
 """Kinds that are only ever read whole, and so are Arrow IPC. The others are Parquet."""
@@ -62,7 +64,8 @@ class Part:
             return table
         if self.kind in _WHOLE:
             return pa.ipc.open_file(self.content()).read_all()
-        return pq.ParquetFile(pa.BufferReader(self.content())).read()
+        # Arrow's threads may free a Python extension type as the interpreter exits, which aborts the process.
+        return pq.ParquetFile(pa.BufferReader(self.content())).read(use_threads=False)
 
     def write(self, folder: Path) -> None:
         """Move the table to a new file. It is durable only after `sync`."""
@@ -102,6 +105,11 @@ class Checkpoint:
 
     def of_kind(self, *kinds: str) -> list[Part]:
         return [part for part in self.parts if part.kind in kinds]
+
+
+def write_all(parts: Iterable[Part], folder: Path, threads: int) -> None:
+    """Move the tables that are only in memory to files."""
+    together([partial(part.write, folder) for part in parts if part.path is None], threads)
 
 
 def joined(parts: Iterable[Part], schema: pa.Schema) -> pa.Table:

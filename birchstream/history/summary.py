@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -45,7 +46,8 @@ class Summary:
             return self
         features = fill_gaps(self.features, self.scale)
         scaled = features.scaled(self.scale)
-        dense = ~macro.find_noise(scaled, self.unit)
+        sketch = macro.Sketch.of(scaled)
+        dense = ~macro.find_noise(scaled, self.unit, sketch)
         partition = macro.cluster(
             scaled if dense.all() else scaled[dense],
             n_clusters,
@@ -53,6 +55,7 @@ class Summary:
             metric=self.metric,
             previous_k=previous_k,
             effort=effort,
+            sketch=sketch if dense.all() else None,
         )
         labels = np.full(len(features), NOISE)
         labels[dense] = partition.labels
@@ -68,7 +71,7 @@ class Summary:
     @property
     def fit(self) -> tuple[float, float]:
         """The mean squared distance of a row from its cluster's centre, and the weight of the noise."""
-        error = self.clusters.scaled(self.scale).error.sum() / max(self.clusters.weight.sum(), 1e-300)
+        error = self.clusters.scaled_error(self.scale).sum() / max(self.clusters.weight.sum(), 1e-300)
         return float(error), float(self.features.weight[self.labels == NOISE].sum())
 
     @functools.cached_property
@@ -77,25 +80,38 @@ class Summary:
 
     @functools.cached_property
     def reach(self) -> np.ndarray:
-        return macro.reach(self.features.scaled(self.scale), self.labels)
+        return macro.reach(self.features, self.labels, self.clusters, self.scale)
 
     @property
     def by_center(self) -> bool:
         return macro.METHODS[self.method].by_center
 
-    def predict(self, rows: np.ndarray, nulls: bool, threads: int = 1, cells: np.ndarray | None = None) -> np.ndarray:
-        """Each encoded row's cluster id, or NOISE. Knowing the rows' `cells` only saves time."""
-        return np.append(self.ids, NOISE)[self.label(rows, nulls, threads, cells)]
+    def predict(self, rows: np.ndarray, nulls: bool, threads: int = 1) -> np.ndarray:
+        """Each encoded row's cluster id, or NOISE."""
+        return np.append(self.ids, NOISE)[self.label(rows, nulls, threads)]
 
-    def label(self, rows: np.ndarray, nulls: bool, threads: int = 1, cells: np.ndarray | None = None) -> np.ndarray:
+    def label(self, rows: np.ndarray, nulls: bool, threads: int = 1) -> np.ndarray:
         """As `predict`, with each cluster's place in `ids`."""
         if not len(self.ids):
             return np.full(len(rows), NOISE)
-        search, labels = self._search
-        if cells is None or nulls:
-            found, distance = search.find(rows, nulls=nulls, threads=threads)
-        else:
-            found, distance = search.find_by_kind(rows, cells, threads)
+        return self._within_reach(*self._search[0].find(rows, nulls=nulls, threads=threads))
+
+    def predictor(self, places: np.ndarray) -> Callable[[np.ndarray, bool, np.ndarray], np.ndarray]:
+        """A faster `predict` on one thread, which is also told which of the `places` each row is near."""
+        if not len(self.ids):
+            return lambda rows, nulls, near: self.predict(rows, nulls)
+        search, ids = self._search[0], np.append(self.ids, NOISE)
+        guesses = search.guesses_near(places)
+
+        def predict(rows: np.ndarray, nulls: bool, near: np.ndarray) -> np.ndarray:
+            found, distance = np.empty(len(rows), np.int64), np.empty(len(rows))
+            search.search(rows, nulls, found, distance, None if guesses is None else guesses.take(near))
+            return ids.take(self._within_reach(found, distance))
+
+        return predict
+
+    def _within_reach(self, found: np.ndarray, distance: np.ndarray) -> np.ndarray:
+        labels = self._search[1]
         found = found if labels is None else labels[found]
         if distance.max(initial=0) > self.reach.min():
             found[distance > self.reach[found]] = NOISE

@@ -3,12 +3,14 @@
 from birchstream.macro.cells import condense
 from birchstream.macro.methods import METHODS, METRICS, Partition, check_options, cluster, dendrogram
 from birchstream.macro.noise import find_noise, reach
+from birchstream.macro.sketch import Sketch
 from birchstream.macro.validity import stability, validity
 
 __all__ = [
     "METHODS",
     "METRICS",
     "Partition",
+    "Sketch",
     "check_options",
     "cluster",
     "condense",

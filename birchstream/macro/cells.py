@@ -15,16 +15,17 @@ from birchstream.macro.sketch import Sketch, check_entries, pool_points
 from birchstream.simd import WIDE_LANES
 from birchstream.tree.features import Features
 
-_BLOCK = 192
+_BLOCK, _SMALL_BLOCK = 192, 48
+"""Small blocks do while several rounds are still to come."""
 _WHOLE = 512
 
 
-def condense(features: Features, count: int) -> np.ndarray:
+def condense(features: Features, count: int, scale: np.ndarray | None = None) -> np.ndarray:
     """Labels that group the entries into at most `count` cells of small squared error, none empty."""
     if len(features) <= count:
         return np.arange(len(features))
-    check_entries(features)
-    sketch = Sketch.of(features)
+    sketch = Sketch.of(features, scale)
+    check_entries(Features.complete(sketch.weight, sketch.points, sketch.error[:, None]))
     cells, points, weight = _coarsen(sketch.points, sketch.weight, max(count, _WHOLE))
     return cells if len(points) <= count else agglomerate(points, weight, ward=True).cut(count)[cells]
 
@@ -42,7 +43,8 @@ def _coarsen(points: np.ndarray, weight: np.ndarray, count: int) -> tuple[np.nda
     cells = np.arange(len(points))
     while len(points) > count:
         order, edges = np.arange(len(points)), np.zeros(len(points) + 1, np.int64)
-        blocks = _cut_blocks(readonly(points), order, edges, np.empty_like(edges))
+        size = _BLOCK if len(points) <= 16 * count else _SMALL_BLOCK
+        blocks = _cut_blocks(readonly(points), size, order, edges, np.empty_like(edges))
         pairs, costs = agglomerate(points[order], weight[order], ward=True, blocks=edges[: blocks + 1])
         made = len(points) - max(count, len(points) // 4, blocks)
         labels = components(order[pairs[np.argpartition(costs, made - 1)[:made]]], len(points))
@@ -70,12 +72,12 @@ def _widest_column(points: np.ndarray, order: np.ndarray, start: int, stop: int)
 
 
 @kernel
-def _cut_blocks(points: np.ndarray, order: np.ndarray, edges: np.ndarray, pending: np.ndarray) -> int:
+def _cut_blocks(points: np.ndarray, size: int, order: np.ndarray, edges: np.ndarray, pending: np.ndarray) -> int:
     """Halve ranges of `order` at the mean of their widest column until each is a block. Returns how many there are."""
     blocks, depth, pending[0] = 0, 0, len(order)
     while depth >= 0:
         start, stop = edges[blocks], pending[depth]
-        if stop - start <= _BLOCK:
+        if stop - start <= size:
             blocks, depth = blocks + 1, depth - 1
             edges[blocks] = stop
             continue

@@ -91,15 +91,23 @@ def vacate(panels: np.ndarray, slot: int) -> None:
 
 
 @inline
+def _add_column(sums: tuple, panels: np.ndarray, column: int, value: float) -> tuple:
+    low, high = simd.load(panels, column * PANEL) - value, simd.load(panels, column * PANEL + WIDE_LANES) - value
+    return simd.fma(low, low, sums[0]), simd.fma(high, high, sums[1])
+
+
+@inline
 def to_panel(panels: np.ndarray, panel: int, points: np.ndarray, point: int) -> tuple:
     """The squared distances from a point to the two halves of a panel."""
     width = panels.shape[1]
-    low = high = simd.splat(0.0)
-    for column in range(width):
-        at, value = (panel * width + column) * PANEL, simd.get(points, point * width + column)
-        low_gap, high_gap = simd.load(panels, at) - value, simd.load(panels, at + WIDE_LANES) - value
-        low, high = simd.fma(low_gap, low_gap, low), simd.fma(high_gap, high_gap, high)
-    return low, high
+    # Odd columns have sums of their own, since each step of one sum must wait for the last.
+    even = odd = simd.splat(0.0), simd.splat(0.0)
+    for column in range(0, width - 1, 2):
+        even = _add_column(even, panels, panel * width + column, simd.get(points, point * width + column))
+        odd = _add_column(odd, panels, panel * width + column + 1, simd.get(points, point * width + column + 1))
+    if width & 1:
+        even = _add_column(even, panels, (panel + 1) * width - 1, simd.get(points, (point + 1) * width - 1))
+    return even[0] + odd[0], even[1] + odd[1]
 
 
 @helper

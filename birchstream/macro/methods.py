@@ -22,7 +22,7 @@ from birchstream.macro.merges import Merges
 from birchstream.macro.pairwise import average, complete, gaac
 from birchstream.macro.request import Answer, Request
 from birchstream.macro.single import single
-from birchstream.macro.sketch import check_entries
+from birchstream.macro.sketch import Sketch, check_entries
 from birchstream.macro.ward import ward
 from birchstream.tree.features import Features
 
@@ -81,6 +81,7 @@ def cluster(
     random_state: int | None = 0,
     previous_k: int | None = None,
     effort: Literal["full", "quick"] = "full",
+    sketch: Sketch | None = None,
 ) -> Partition:
     """Cluster scaled entries of positive weight into `n_clusters`, or "auto", or with None by `distance_threshold`.
 
@@ -92,6 +93,7 @@ def cluster(
     chosen, evidence = METHODS[method], dict[str, object]()
     angular, quick = metric != "euclidean", effort == "quick"
     request = Request(features, None, distance_threshold, angular, min_cluster_size or 0.0, random_state, quick)
+    request = replace(request, known_sketch=sketch)
     if isinstance(n_clusters, str):
         start, evidence = choose(features, request.sketch, previous_k)
         request = replace(request, count=int(start.max()) + 1, start=start, known_sketch=request.sketch)
@@ -171,7 +173,9 @@ def _by_mean(features: Features) -> np.ndarray:
 
 
 def _canonical(features: Features, labels: np.ndarray) -> np.ndarray:
-    weights = np.bincount(labels, features.weight).astype(np.float32)  # Rounded, so the order of a sum is no matter.
+    weights = np.bincount(labels, features.weight)
+    # Rounded, so that the order of a sum is no matter.
+    weights = np.ldexp(weights, -np.frexp(weights.max())[1]).astype(np.float32)
     order = np.argsort(-weights)
     if not np.diff(weights[order]).all():
         order = _by_mean(features.pooled(labels))

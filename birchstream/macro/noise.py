@@ -13,7 +13,7 @@ from birchstream.tree.features import Features
 _SAMPLE = 256
 
 
-def find_noise(features: Features, unit_weight: float = 1.0) -> np.ndarray:
+def find_noise(features: Features, unit_weight: float = 1.0, sketch: Sketch | None = None) -> np.ndarray:
     """A mask of the entries that are noise; never all of them. `unit_weight` is the weight of a typical row.
 
     An entry is dense if a handful of rows lie within one range of it, and noise if no dense entry lies within one and
@@ -25,7 +25,7 @@ def find_noise(features: Features, unit_weight: float = 1.0) -> np.ndarray:
     if rows <= 10 or len(features) < 2:
         return none
     handful = unit_weight * min(rows / 10, max(5.0, min(50.0, rows / 4000)))
-    sketch = Sketch.of(features)
+    sketch = sketch or Sketch.of(features)
     spread = sketch.error / sketch.weight
     limit = _squared_range(sketch, spread, max(0.01, 5 / rows))
     panels, points = panels_of(sketch.points), readonly(sketch.points)
@@ -41,23 +41,23 @@ def find_noise(features: Features, unit_weight: float = 1.0) -> np.ndarray:
     return noise
 
 
-def reach(features: Features, labels: np.ndarray) -> np.ndarray:
-    """For each cluster, the squared distance past which a new row is noise. Negative labels are left out.
+def reach(features: Features, labels: np.ndarray, clusters: Features, scale: np.ndarray) -> np.ndarray:
+    """For each of the `clusters` that the labels pool, the squared distance past which a new row is noise.
 
     Find the row's nearest centre if the partition is `by_center`, else its nearest entry that is not noise. With `c`
-    the cluster found and `d` the squared distance found, in the features' units, the row is noise if `d > reach[c]`.
+    the cluster found and `d` the squared distance found, in scaled units, the row is noise if `d > reach[c]`.
     The reach covers every entry of the cluster with room to spare, and at least six times the cluster's radius.
     """
-    features, labels = (features, labels) if labels.min() >= 0 else (features[labels >= 0], labels[labels >= 0])
-    clusters = features.pooled(labels)
-    spread = clusters.error / clusters.weight
-    edge = np.sqrt(squared_norms(features.mean - clusters.mean[labels])) + 2 * np.sqrt(features.error / features.weight)
-    farthest = np.zeros(len(clusters))
-    np.maximum.at(farthest, labels, edge)
+    gaps = clusters.mean[labels]
+    gaps -= features.mean
+    gaps *= scale
+    edge = np.sqrt(squared_norms(gaps)) + 2 * np.sqrt(features.scaled_error(scale) / features.weight)
+    farthest, error, weight = np.zeros(len(clusters) + 1), clusters.scaled_error(scale), clusters.weight
+    np.maximum.at(farthest, labels, edge)  # The last place takes the negative labels.
     # A cluster of one row, or of copies, has no spread of its own to go by.
-    usual = clusters.error.sum() / clusters.weight.sum() or 1e-4 * clusters.pooled().error[0] / clusters.weight.sum()
-    rounding = 1e-24 * squared_norms(clusters.mean)
-    return np.maximum((1.5 * farthest) ** 2, 36 * np.maximum(spread, usual)) + rounding
+    usual = (error.sum() or 1e-4 * clusters.whole.scaled_error(scale)[0]) / weight.sum()
+    rounding = 1e-24 * squared_norms(clusters.mean * scale)
+    return np.maximum((1.5 * farthest[:-1]) ** 2, 36 * np.maximum(error / weight, usual)) + rounding
 
 
 def _squared_range(sketch: Sketch, spread: np.ndarray, share: float) -> float:

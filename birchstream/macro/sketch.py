@@ -24,11 +24,15 @@ class Sketch(NamedTuple):
     axes: np.ndarray | None
 
     @classmethod
-    def of(cls, features: Features) -> "Sketch":
-        error = np.einsum("ij->i", features.ssd)
+    def of(cls, features: Features, scale: np.ndarray | None = None) -> "Sketch":
+        """The sketch of the features, or of `features.scaled(scale)`."""
+        error = features.error if scale is None else features.scaled_error(scale)
         if features.width <= WIDEST:
-            return cls(features.weight, features.mean, error, None)
-        centred = features.mean - np.median(features.mean[:: len(features) // 15 + 1], axis=0)
+            return cls(features.weight, features.mean if scale is None else features.mean * scale, error, None)
+        sample = np.sort(features.mean[:: len(features) // 15 + 1], axis=0)
+        centred = features.mean - sample[len(sample) // 2]
+        if scale is not None:
+            centred *= scale
         # Random mixtures of the entries lean toward the principal axes (Halko, Martinsson and Tropp, 2011).
         mixtures = np.random.default_rng(0).random((min(_AXES, len(features)), len(features))) - 0.5
         axes = np.linalg.qr((mixtures @ centred).T)[0]
@@ -49,7 +53,8 @@ def check_entries(features: Features) -> None:
 
 def pool_points(points: np.ndarray, weight: np.ndarray, labels: np.ndarray | None = None) -> Features:
     """The feature of the points under each label, or of all."""
-    return Features.complete(weight, points, np.zeros(points.shape)).pooled(labels)
+    features = Features.complete(weight, points, np.zeros(points.shape))
+    return features.whole if labels is None else features.pooled(labels)
 
 
 def evenly(weight: np.ndarray, count: int) -> np.ndarray:

@@ -24,7 +24,7 @@ def validity(features: Features, labels: np.ndarray) -> dict[str, float | None]:
     if not 1 < count < rows:
         return dict.fromkeys(("silhouette", "calinski_harabasz", "davies_bouldin"))
     within = clusters.error.sum()
-    between = clusters.weight @ squared_norms(clusters.mean - clusters.pooled().mean)
+    between = clusters.weight @ squared_norms(clusters.mean - clusters.whole.mean)
     return {
         "silhouette": _silhouette(features, labels, clusters.weight),
         "calinski_harabasz": float(between / (count - 1) / within * (rows - count)) if within > 0 else None,

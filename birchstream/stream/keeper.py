@@ -143,7 +143,7 @@ class Keeper:
                         checkpoint.facts["store_id"] = self._store_id = self._store_id or uuid.uuid4().hex
                     checkpoint.facts["writer"] = self._signs_of_life("running")
                     with _storage_errors():
-                        self._folder.commit(checkpoint, self._replayable)
+                        self._folder.commit(checkpoint, self._replayable, state.threads)
                     # 4. Tell the source.
                     self.after_commit(dict(state.ledger.places))
                 self._changed, self._replayable = False, True
@@ -173,7 +173,7 @@ class Keeper:
 
     def _spill(self) -> None:
         if self.state.archive.full:
-            self.state.archive.spill(self._folder.data)
+            self.state.archive.spill(self._folder.data, self.state.threads)
             earlier = [part for saved in (*self._undoable, self._doubted) if saved for part in saved.parts]
             self._folder.sweep(self.state.archive.parts + earlier)
 

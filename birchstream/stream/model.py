@@ -75,6 +75,7 @@ class Model:
     def __post_init__(self) -> None:
         self._frame = duration(self.options.frame)
         self.frames = OpenFrames(self.encoder.width, self._frame)
+        self._labelling: tuple = None, None, None
 
     @classmethod
     def start(
@@ -118,12 +119,16 @@ class Model:
                 partial(self._judge, some, clock, self.lineage.latest, results, worth),
                 partial(self._follow, some, clock),
             )
-            frames, refreshes = together(tasks, worth)
+            frames, (refreshes, snapshot_due) = together(tasks, worth)
             self._archive_frames(frames)
             for part, summary in refreshes:
                 results.cluster[part] = summary.predict(some.values[part], rows.nulls, worth)
             if len(clock) == horizon and self.monitor.due():
-                self._calibrate()
+                leaves = self._settled()
+                beside = [partial(self._snapshot, self._summary(leaves))] if snapshot_due else []
+                together([partial(self._calibrate, leaves), *beside], threads)
+            elif snapshot_due:
+                self.snapshot()
             start = span.stop
         self.archive.log("anomalies", self.monitor.take_closed())
         return judged
@@ -133,7 +138,10 @@ class Model:
         return self._summary(self.tree.leaves())
 
     def snapshot(self) -> None:
-        leaves, wanted = self._summary(self._settled()), self.options.n_clusters
+        self._snapshot(self._summary(self._settled()))
+
+    def _snapshot(self, leaves: Summary) -> None:
+        wanted = self.options.n_clusters
         wanted = wanted if isinstance(wanted, str) else min(wanted, max(1, len(leaves.features)))
         summary = self.lineage.keep_up(leaves, wanted, self.rows, self.now, self.archive)
         self.schedule.taken(self.rows)
@@ -171,6 +179,12 @@ class Model:
 
     def _judge(self, rows: Rows, clock: np.ndarray, clusters: Summary, into: Judged, threads: int) -> list[Frames]:
         """Score, group and label rows, and add them to their frames. Touches neither the tree nor the archive."""
+        if self._labelling[0] is not clusters or self._labelling[1] != self.epoch:
+            self._labelling = clusters, self.epoch, clusters.predictor(self.monitor.baseline.mean)
+
+        def label(part: slice, values: np.ndarray, cells: np.ndarray) -> None:
+            into.cluster[part] = self._labelling[2](values, rows.nulls, cells)
+
         verdict = self.monitor.judge(
             rows.values,
             nulls=rows.nulls,
@@ -179,26 +193,29 @@ class Model:
             weights=rows.weights if self.options.weight else None,
             position=rows.position,
             threads=threads,
+            along=label,
         )
         into.score[:], into.group[:] = verdict.score, verdict.group
-        into.cluster[:] = clusters.predict(rows.values, rows.nulls, threads, verdict.cell)
         into.alerts.extend(verdict.alerts)
         return self.frames.add(rows.values, rows.weights, rows.times, verdict.cell, self.epoch, rows.nulls)
 
-    def _follow(self, rows: Rows, clock: np.ndarray) -> list[tuple[slice, Summary]]:
-        """Absorb rows, taking the snapshots that fall among them. Returns those, each with the rows that it labels."""
+    def _follow(self, rows: Rows, clock: np.ndarray) -> tuple[list[tuple[slice, Summary]], bool]:
+        """Absorb rows, taking the snapshots that fall among them.
+
+        Returns those, each with the rows that it labels, and whether one more is due after the last row.
+        """
         refreshes, first, start = [], self.lineage.latest, 0
-        while start < len(clock):
+        while True:
             due = self.schedule.rows_until_due(self.rows, clock[start:])
             stop = len(clock) if due is None else start + due
             if stop > start:
                 if self.lineage.latest is not first and self.lineage.latest:
                     refreshes.append((slice(start, stop), self.lineage.latest))
                 self._absorb(rows.between(start, stop), clock[start:stop])
-            if due is not None:
-                self.snapshot()
+            if stop == len(clock):
+                return refreshes, due is not None
+            self.snapshot()
             start = stop
-        return refreshes
 
     def _absorb(self, rows: Rows, clock: np.ndarray) -> None:
         if rows.nulls:
@@ -234,9 +251,9 @@ class Model:
         about = self.options.method, self.options.metric, self.unit
         return Summary(features, self.tree.scale.copy(), *about, start, end + self._frame, faded)
 
-    def _calibrate(self) -> None:
+    def _calibrate(self, leaves: Features) -> None:
         """Let the scales follow the stream, and freeze a new baseline."""
-        leaves, old = self._settled(), self.tree.scale.copy()
+        old = self.tree.scale.copy()
         scale = self.encoder.scales(leaves, old) if len(leaves) else old
         leaves = fill_gaps(leaves, scale)
         if scale is not old:

@@ -32,7 +32,7 @@ class State:
         self.model: Model | None = None
         self.whole = True
         """False while a change is under way, and after one that failed in the middle."""
-        self._threads = thread_count(options.n_jobs)
+        self.threads = thread_count(options.n_jobs)
 
     def ends_warm_up(self, rows: int) -> bool:
         """Whether so many more rows take several steps, of which a later one may refuse them."""
@@ -127,7 +127,7 @@ class State:
 
     def _learn(self, model: Model, chunk: Chunk, on_doubt: Callable[[bool], None] | None) -> pa.Table:
         count, known = len(chunk.table), len(model.encoder.new_fields)
-        encoded = model.encoder.encode(chunk.table, threads=self._threads)
+        encoded = model.encoder.encode(chunk.table, threads=self.threads)
         self._enter(chunk, encoded, on_doubt)
         self.whole = False
         encoded.commit()
@@ -135,7 +135,7 @@ class State:
         if encoded.times is None and (times is None or not model.schedule.timed):
             times = np.full(count, model.now if model.schedule.timed else max(model.now, _arrival()))
         rows = _rows(encoded, times, lambda row: f"{chunk.stream}:{chunk.offsets[row]}")
-        cluster, score, group, alerts = model.learn(rows, self._threads)
+        cluster, score, group, alerts = model.learn(rows, self.threads)
         self.ledger.alerts = self.ledger.alerts + alerts
         self.whole = True
         for name in model.encoder.new_fields[known:]:

@@ -4,6 +4,7 @@ They hold what BIRCH's (N, LS, SS) holds, without its cancellation (Lang and Sch
 combined by the pairwise update of Chan, Golub and LeVeque, and never subtracted.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -60,7 +61,7 @@ class Features:
             return Features.complete(self.weight[which], self.mean[which], self.ssd[which])
         return Features(*(array[which] for array in self.arrays))
 
-    @property
+    @functools.cached_property
     def _complete(self) -> bool:
         """Whether `present` is only a view of the weights, which costs no memory."""
         return self.present.strides[1] == 0 and np.may_share_memory(self.present, self.weight)
@@ -68,6 +69,16 @@ class Features:
     @property
     def has_nulls(self) -> bool:
         return not self._complete and bool((self.present != self.weight[:, None]).any())
+
+    @property
+    def centres(self) -> np.ndarray:
+        """The means as rows, with a null where a feature has seen no value."""
+        return self.mean if self._complete else np.where(self.present > 0, self.mean, np.nan)
+
+    @functools.cached_property
+    def whole(self) -> "Features":
+        """The one feature of all the rows."""
+        return self.pooled(np.zeros(len(self), np.int64), 1)
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -85,7 +96,11 @@ class Features:
     @property
     def error(self) -> np.ndarray:
         """The weighted sum of squared distances from the centroid."""
-        return self.ssd.sum(axis=1)
+        return np.einsum("ij->i", self.ssd)
+
+    def scaled_error(self, scale: np.ndarray) -> np.ndarray:
+        """The error of `scaled(scale)`, without making those."""
+        return np.einsum("ij,j->i", self.ssd, scale * scale)
 
     @property
     def radius(self) -> np.ndarray:
@@ -105,7 +120,7 @@ class Features:
 
     def scaled(self, scale: np.ndarray) -> "Features":
         """The features of the same rows with each column multiplied by its scale."""
-        return Features(self.weight, self.mean * scale, self.ssd * scale * scale, self.present)
+        return Features(self.weight, self.mean * scale, self.ssd * (scale * scale), self.present)
 
     def weighted(self, factor: float) -> "Features":
         """The features of the same rows with every weight multiplied by `factor`."""
@@ -113,10 +128,8 @@ class Features:
             return Features.complete(self.weight * factor, self.mean, self.ssd * factor)
         return Features(self.weight * factor, self.mean, self.ssd * factor, self.present * factor)
 
-    def pooled(self, labels: np.ndarray | None = None, count: int | None = None) -> "Features":
-        """One feature for each label in `range(count)`, or one for all. Negative labels are left out."""
-        if labels is None:
-            labels, count = np.zeros(len(self), np.int64), 1
+    def pooled(self, labels: np.ndarray, count: int | None = None) -> "Features":
+        """One feature for each label in `range(count)`. Negative labels are left out."""
         count = int(labels.max(initial=-1)) + 1 if count is None else count
         nulls = not self._complete
         pools = np.zeros(count), *(np.zeros((count * used, self.width)) for used in (1, 1, nulls))

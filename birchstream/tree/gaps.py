@@ -16,7 +16,7 @@ def fill_gaps(features: Features, scale: np.ndarray) -> Features:
     if not features.has_nulls or (known := features.present > 0).all():
         return features
     rows = np.where(known, features.mean, np.nan)
-    rough = np.where(known, features.mean, features.pooled().mean)
+    rough = np.where(known, features.mean, features.whole.mean)
     mean = rough.copy()
     patchy = np.flatnonzero(known.any(axis=0) & ~known.all(axis=0))
     whole = known[:, patchy].all(axis=1)

@@ -101,7 +101,7 @@ class Structure:
         tree.counts[ENTRIES] = count
         tree.scale[: self.width] = scale
         tree.book[:count] = 0
-        tree.book[:count, WEIGHT], tree.book[:count, ERROR] = features.weight, features.scaled(scale).error
+        tree.book[:count, WEIGHT], tree.book[:count, ERROR] = features.weight, features.scaled_error(scale)
         tree.book[:count, GAP] = np.where(self.errors > 0, 0, np.inf)
         tree.mean[cells], tree.ssd[cells] = features.mean, features.ssd
         if self.nulls:

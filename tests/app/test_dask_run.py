@@ -88,7 +88,7 @@ def assert_like_one_process(store, table):
     clusters = birchstream.open(store).clusters()
     assert total(clusters) == status(store)["rows_accepted"] == len(table)
     assert birchstream.open(store).clusters("2026-03-01", "2026-03-02").rows == len(table)
-    np.testing.assert_allclose(clusters.summary.features.pooled().mean[0, 0], np.mean(table["x"]), rtol=1e-9)
+    np.testing.assert_allclose(clusters.summary.features.whole.mean[0, 0], np.mean(table["x"]), rtol=1e-9)
     with Engine(n_clusters=4) as single:
         single.ingest(table)
     assert cost(table, centers(clusters)) < 1.02 * cost(table, centers(single.clusters()))

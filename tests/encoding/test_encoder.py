@@ -22,7 +22,7 @@ def learn(encoder, columns):
 
 
 def center(encoder, rows):
-    return encoder.describe(Features.of_rows(rows).pooled())[0][0].as_py()
+    return encoder.describe(Features.of_rows(rows).whole)[0][0].as_py()
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -149,7 +149,7 @@ def test_centres_and_spreads_are_in_the_users_terms():
         "none": pa.nulls(4, pa.float64()),
     }
     encoder = infer(columns, roles={"size": "log"})
-    features = Features.of_rows(learn(encoder, columns).rows).pooled()
+    features = Features.of_rows(learn(encoder, columns).rows).whole
     middle, spread = (part[0].as_py() for part in encoder.describe(features))
     kinds = [{"value": "a", "share": pytest.approx(0.75)}, {"value": "b", "share": pytest.approx(0.25)}]
     typical = pytest.approx(1e4, rel=0.1)

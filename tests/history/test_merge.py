@@ -54,7 +54,7 @@ def test_the_reduction_of_many_shards_keeps_every_row_within_the_budget(tmp_path
     clusters = birchstream.open(*stores(tmp_path, dealt(table, 20), max_leaves=100)).clusters()
     assert len(clusters.summary.features) <= 100
     assert total(clusters) == 24_000 and len(ids_by_blob(clusters)) == 4
-    whole = clusters.summary.features.pooled()
+    whole = clusters.summary.features.whole
     np.testing.assert_allclose(whole.mean[0], [np.mean(table[name]) for name in "xyz"], rtol=1e-9)
     np.testing.assert_allclose(whole.variance[0], [np.var(table[name].to_numpy()) for name in "xyz"], rtol=1e-9)
 
@@ -73,7 +73,7 @@ def test_categories_are_aligned_by_name_even_past_one_stores_slots(tmp_path, com
     both = combine(*stores(tmp_path, tables, n_clusters=1))
     for clusters in (both.clusters(), both.clusters("2026-03-01", "2026-03-02")):
         column = next(column for column in clusters.encoder.columns if column.name == "kind")
-        counts = clusters.summary.features.pooled().mean[0, column.slots] * clusters.rows
+        counts = clusters.summary.features.whole.mean[0, column.slots] * clusters.rows
         found = {name: round(count) for name, count in zip(column.categories, counts, strict=True) if count}
         assert found == Counter(kinds[0] + kinds[1])
     assert both.labeller()(tables[1])["cluster"].null_count == 0
@@ -83,7 +83,7 @@ def test_nulls_stay_out_of_merged_means(tmp_path, combine):
     first, second = events(3000, 1, blobs=(1,)), events(3000, 2, blobs=(1,))
     second = second.set_column(1, "x", pa.nulls(3000, pa.float64()))
     clusters = combine(*stores(tmp_path, [first, second], n_clusters=1)).clusters()
-    assert clusters.summary.features.pooled().mean[0, 0] == pytest.approx(np.mean(first["x"]))
+    assert clusters.summary.features.whole.mean[0, 0] == pytest.approx(np.mean(first["x"]))
 
 
 def test_decayed_stores_are_brought_to_one_clock(tmp_path, combine):

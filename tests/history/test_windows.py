@@ -53,7 +53,7 @@ def test_any_window_is_exact_for_the_span_that_it_states(tmp_path, monkeypatch, 
             assert start - 3600 < low <= start < start + length - 1 <= high < start + length + 3600
             assert found.rows == len(inside)
             if len(inside):
-                np.testing.assert_allclose(found.summary.features.pooled().mean[0], inside.mean(axis=0))
+                np.testing.assert_allclose(found.summary.features.whole.mean[0], inside.mean(axis=0))
     assert birchstream.open(tmp_path).clusters("2000-01-01").rows == len(rows)
     assert len(list(tmp_path.glob("data/frames-*"))) < 150
 

@@ -7,6 +7,10 @@ from birchstream.tree.features import Features
 from tests.macro.shapes import SQUARE, around, leaves, same, scattered
 
 
+def reach_of(features, labels):
+    return reach(features, labels, features.pooled(labels), np.ones(features.width))
+
+
 @pytest.mark.parametrize("rows", [50, 2000])
 @pytest.mark.parametrize("unit", [1.0, 1e-6, 1e6])
 def test_one_far_row_is_noise(rows, unit):
@@ -54,11 +58,11 @@ def test_reach_holds_new_rows_of_a_cluster_and_no_far_one(method):
         (features.pooled(found.labels).mean, range(4)) if found.by_center else (features.mean, found.labels)
     )
     distances = cdist(np.vstack([around(SQUARE, 5000, seed=1)[0], [[5, 5], [500, 0]]]), points, "sqeuclidean")
-    beyond = distances.min(axis=1) > reach(features, found.labels)[np.array(labels)[distances.argmin(axis=1)]]
+    beyond = distances.min(axis=1) > reach_of(features, found.labels)[np.array(labels)[distances.argmin(axis=1)]]
     assert np.flatnonzero(beyond).tolist() == [5000, 5001]
 
 
 def test_reach_leaves_out_noise_and_gives_copies_some_room():
     features = Features.of_rows(np.array([[0.0], [10.0], [1e6]]), np.array([100, 100, 1]))
-    limits = reach(features, np.array([0, 1, -1]))
+    limits = reach_of(features, np.array([0, 1, -1]))
     assert len(limits) == 2 and (limits > 0).all() and (limits < 25).all()

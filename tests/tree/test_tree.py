@@ -63,7 +63,7 @@ def assert_sound(tree):
 
 
 def assert_summarises(features, rows, weights):
-    whole, present = features.pooled(), ~np.isnan(rows) * weights[:, None]
+    whole, present = features.whole, ~np.isnan(rows) * weights[:, None]
     seen = present.sum(axis=0) > 0
     mean = np.nansum(rows * weights[:, None], axis=0)[seen] / present.sum(axis=0)[seen]
     ssd = np.nansum((rows[:, seen] - mean) ** 2 * weights[:, None], axis=0)
@@ -173,4 +173,4 @@ def test_nearest_agrees_with_brute_force(gap):
 def test_a_gap_is_filled_from_the_nearest_feature_and_has_no_weight():
     features = fill_gaps(Features.of_rows(np.array([[0, 5.0], [100, 7], [1, np.nan], [99, np.nan]])), np.ones(2))
     assert features.mean[:, 1].tolist() == [5, 7, 5, 7]
-    assert features[np.array([0, 3])].pooled().mean[0, 1] == 5
+    assert features[np.array([0, 3])].whole.mean[0, 1] == 5
