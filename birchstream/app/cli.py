@@ -1,8 +1,6 @@
 """The `birchstream` command: its list of commands, and how each way of ending becomes an exit status."""
 
-import atexit
 import functools
-import gc
 import os
 import signal
 import sys
@@ -11,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from birchstream.app import terminal
+from birchstream.app import startup, terminal
 from birchstream.app.commands import demo, label, read, run, share
 from birchstream.app.flags import naming_flags
 from birchstream.errors import BirchstreamError, OptionError
@@ -85,17 +83,9 @@ for _panel, _commands in _COMMANDS.items():
         app.command(rich_help_panel=_panel)(_guarded(_command))
 
 
-def _start_quickly() -> None:
-    """Most of a short command's time goes to loading libraries, and to unloading them."""
-    # No command uses pandas, but Arrow imports it wherever it is installed.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-
-
 def main(arguments: list[str] | None = None) -> None:
     terminal.prepare()
-    _start_quickly()
+    startup.hasten()
     # So that drafts and temporary folders are removed after SIGTERM too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     app(arguments, prog_name="birchstream")

@@ -1,13 +1,12 @@
 """A run with someone watching: its progress, the columns' roles, its alerts and its labelled rows."""
 
 import contextlib
-import sys
 import threading
 from typing import Any
 
 import pyarrow as pa
 
-from birchstream.app import reports
+from birchstream.app import reports, startup
 from birchstream.app.labelled import Output, beside
 from birchstream.app.progress import Meter
 from birchstream.app.terminal import err, out
@@ -55,8 +54,7 @@ class Watch:
 
     def run_on_dask(self, sources: list[str], store: str, address: str, **settings: Any) -> dict[str, Any]:
         """The arguments are those of `dask_run.run_on_dask`."""
-        if "pandas" in sys.modules and sys.modules["pandas"] is None:
-            del sys.modules["pandas"]  # Hidden at the start, but Dask checks that workers have the same libraries.
+        startup.allow_pandas()  # Dask checks that workers have the same libraries.
         from birchstream.app.dask_run import run_on_dask
 
         before = 0

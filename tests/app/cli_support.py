@@ -12,9 +12,10 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-import pandas  # noqa: F401  Loaded first, so that a command run in this process does not hide it from other tests.
+import pandas  # noqa: F401  Loaded first, or Arrow would take it for missing in the other tests too.
 import pyarrow as pa
 
+from birchstream.app import startup
 from birchstream.app.cli import main
 
 COMMAND = [sys.executable, "-m", "birchstream"]
@@ -42,6 +43,7 @@ def call(*arguments):
     except SystemExit as end:
         return Result(end.code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
     finally:
+        startup.allow_pandas()
         signal.signal(signal.SIGTERM, usual[1])
         for logger, (handlers, propagate, level) in zip(loggers, usual[0], strict=True):
             logger.handlers, logger.propagate = handlers, propagate

@@ -206,9 +206,13 @@ def test_a_full_disk_under_the_answer_is_a_failure(store):
 
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
-    [(["run", "--help"], {"numpy", "numba", "pyarrow"}), (["status"], {"numba"}), (["query"], {"sklearn", "duckdb"})],
+    [
+        (["run", "--help"], {"numpy", "numba", "pyarrow"}),
+        *(([command], {"numba"}) for command in ("status", "changes", "snapshots", "rejected")),
+        *(([command], {"sklearn", "duckdb"}) for command in ("query", "anomalies")),
+    ],
 )
-def test_a_command_loads_only_what_it_needs(store, arguments, unwanted):
+def test_a_command_works_in_a_new_process_and_loads_only_what_it_needs(store, arguments, unwanted):
     command = [sys.executable, "-X", "importtime", "-m", "birchstream", *arguments, store]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     loaded = {line.rpartition("|")[2].strip() for line in lines}
