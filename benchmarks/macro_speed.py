@@ -10,15 +10,10 @@ import timeit
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
+from common import blobs
 
 from birchstream import Birch, macro
 from birchstream.tree.features import Features
-
-
-def blobs(rows: int, width: int = 16) -> np.ndarray:
-    random = np.random.default_rng(0)
-    return random.uniform(-10, 10, (50, width))[random.integers(50, size=rows)] + random.normal(size=(rows, width))
 
 
 def milliseconds(call: Callable[[], object], repeat: int = 5) -> float:
@@ -34,7 +29,7 @@ def linkages() -> None:
 
     print("| Linkage, entries | birchstream, ms | fastcluster, ms | Ratio |\n|---|---|---|---|")
     for count, repeat in (2000, 7), (10_000, 2):
-        rows = blobs(count)
+        rows = blobs(count, 16)
         for method in "single", "complete", "average", "centroid", "ward":
             routines = [fastcluster.linkage] + [fastcluster.linkage_vector] * (method not in ("complete", "average"))
             theirs = min(milliseconds(partial(routine, rows, method), repeat) for routine in routines)
@@ -46,7 +41,7 @@ def estimator() -> None:
     from betula_cluster import Betula
     from sklearn.cluster import KMeans
 
-    rows, model = blobs(1_000_000), Birch(50)
+    rows, model = blobs(1_000_000, 16), Birch(50)
     betula = partial(Betula, n_clusters=50, feature="spherical", method="kmeans", max_leaves=2000)
     print("| A million rows | birchstream, ms | Peer, ms | Ratio |\n|---|---|---|---|")
     ours = milliseconds(lambda: model.fit_predict(rows))

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from birchstream.errors import BirchstreamError, DataError, OptionError
+from birchstream.errors import AllRejectedError, BirchstreamError, DataError, OptionError
 from birchstream.history.parts import Checkpoint
 from birchstream.history.queries import Queries
 from birchstream.options import EngineOptions, parse
@@ -155,7 +155,7 @@ class Engine(Queries):
         if status["problem"]:
             raise DataError(status["problem"])
         if status["rows_read"] and not status["rows_accepted"] and self.options.max_rejected < 1:
-            raise too_many(self.rejected(), "Every row was rejected")
+            raise AllRejectedError(*too_many(self.rejected(), "Every row was rejected").args)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

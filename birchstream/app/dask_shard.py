@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 from birchstream.engine import Engine
-from birchstream.errors import BirchstreamError, DataError, StoreError
+from birchstream.errors import AllRejectedError, BirchstreamError, StoreError
 from birchstream_connectors.source import Chunk, Source, SourceError
 
 BEAT_SECONDS = 0.25
@@ -41,10 +41,8 @@ def run_shard(shard: Shard) -> Exception | None:
         with filelock.FileLock(shard.path / "task.lock", timeout=_HANDOVER_SECONDS), _leased(shard.lease) as stop:
             try:
                 _consume(shard, worker, stop)
-            except DataError as error:
+            except AllRejectedError:
                 # A share may be only a few bad rows. Whether all the rows are bad is for the driver to say.
-                if not str(error).startswith("Every row"):
-                    raise
                 _consume(shard, worker, stop, max_rejected=1)
     except (BirchstreamError, SourceError) as error:
         return error

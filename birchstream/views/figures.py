@@ -44,6 +44,8 @@ def plot(source: Queries | Clusters, kind: str, path: str | os.PathLike | None, 
         raise OptionError(f"kind: must be map, timeline, dendrogram or k, not {kind!r}")
     if path is not None and Path(path).suffix[1:].lower() not in FORMATS:
         raise OptionError(f"{path}: a plot's file must end in .png, .svg or .pdf")
+    if path is not None and not Path(path).expanduser().parent.is_dir():
+        raise OptionError(f"{path}: there is no folder {Path(path).parent}")
     columns = {name: value for name in ("x", "y") if (value := query.pop(name, None)) is not None}
     if columns and kind != "map":
         raise OptionError("x and y choose the columns of a map")

@@ -110,6 +110,8 @@ def test_an_empty_store_answers_and_a_missing_one_fails(tmp_path, command):
         ["diff", "--before", "2026-01-01"],
         ["diff"],
         ["plot", "-o", "p.png", "--kind", "pie"],
+        ["plot", "-o", "no/folder/p.png"],
+        ["plot", "-o", "p.png", "--x", "z"],
         ["serve", "--port", "70000"],
     ],
 )
@@ -153,6 +155,9 @@ def test_tables_fit_80_columns(tmp_path, monkeypatch, width, count):
 def test_plot(store, tmp_path):
     assert call("plot", store, "-o", tmp_path / "p.svg", "--kind", "dendrogram", "--start", "-1h").code == 0
     assert "<svg" in (tmp_path / "p.svg").read_text()
+    assert call("plot", store, "-o", tmp_path / "p.svg", "--x", "y", "--y", "x").code == 0
+    assert "mostly" not in (tmp_path / "p.svg").read_text()
+    assert call("plot", store, "-o", tmp_path / "p.pdf", "--kind", "timeline").code == 0
 
 
 def test_a_missing_extra_gives_the_install_command():

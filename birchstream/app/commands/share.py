@@ -10,17 +10,19 @@ from birchstream.app import reports
 from birchstream.app.commands.read import By, Count, End, Snapshot, Start, Stores
 from birchstream.app.flags import Json
 from birchstream.app.terminal import err, out, say, show_json
-from birchstream.extras import needs
 
 PORT = 8000
 
 Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on; 0 takes a free one.")]
+Axis = Annotated[str | None, typer.Option(metavar="COLUMN", help="A numeric column for this axis of the map.")]
 
 
 def plot(
     stores: Stores,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .png or .svg file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .png, .svg or .pdf file.")],
     kind: Annotated[Literal["map", "timeline", "dendrogram", "k"], typer.Option(help="What to draw.")] = "map",
+    x: Axis = None,
+    y: Axis = None,
     start: Start = None,
     end: End = None,
     snapshot: Snapshot = None,
@@ -30,9 +32,7 @@ def plot(
     """Draw the map of clusters, their timeline, the dendrogram or the choice of k."""
     store = birchstream.open(*stores)
     asked = {"start": start, "end": end, "snapshot": snapshot, "n_clusters": n_clusters, "method": method}
-    with needs("plot"):
-        from birchstream.app import plots
-    plots.save(store, output, kind=kind, **{name: value for name, value in asked.items() if value is not None})
+    store.plot(kind, output, x=x, y=y, **asked)
     say(err, f"Wrote {output}")
 
 

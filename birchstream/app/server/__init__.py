@@ -1,6 +1,7 @@
 """The query server and dashboard.
 
-A request passes `guard.py` (host, token, headers), then `gate.py` (cache, limits), and is answered in `api.py`.
+A request passes `guard.py` (host, token, headers), then `gate.py` (cache, limits), and is answered by `api.py`: if it
+is costly, in a process of `workers.py`.
 """
 
 import os

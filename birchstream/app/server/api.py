@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import pyarrow.compute as pc
 from fastapi import APIRouter, FastAPI, Query, Request, Response, Security
-from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.security import HTTPBearer
@@ -23,6 +22,7 @@ from birchstream.app.server import watch
 from birchstream.app.server.gate import Gate
 from birchstream.app.server.guard import Guard
 from birchstream.app.server.memo import Memo
+from birchstream.app.server.workers import Workers
 from birchstream.errors import BirchstreamError, DataError, OptionError
 from birchstream.history.reader import Store
 from birchstream.views.choice import choice
@@ -31,13 +31,15 @@ from birchstream.views.plane import plane
 from birchstream.views.profiles import profiles
 
 _STATIC = Path(__file__).with_name("static")
+_ROWS_AT_ONCE = 8192
+"""A row of one field is encoded to the store's whole width, so a small body can stand for a large matrix."""
 _ROWS_SCHEMA = {"schema": {"type": "array", "items": {"type": "object"}}}
 _ROWS_BODY = {"requestBody": {"required": True, "content": {"application/json": _ROWS_SCHEMA}}}
 
 
 def application(store: Store, *, token: str | None = None, local: bool = True) -> FastAPI:
     """The ASGI application. Unless it is `local`, it takes any Host header."""
-    memo = Memo(store)
+    memo, workers = Memo(store), Workers(_worker_application, *store.paths)
 
     def load_kernels() -> None:
         with contextlib.suppress(BirchstreamError, OSError):
@@ -46,7 +48,9 @@ def application(store: Store, *, token: str | None = None, local: bool = True) -
     @contextlib.asynccontextmanager
     async def warmed(_: FastAPI) -> AsyncIterator[None]:
         asyncio.get_running_loop().run_in_executor(None, load_kernels)
+        starting = asyncio.create_task(workers.start("/api/profiles"))
         yield
+        starting.cancel()
 
     version = importlib.metadata.version("birchstream")
     app = FastAPI(title="birchstream", version=version, docs_url=None, redoc_url=None, lifespan=warmed)
@@ -65,18 +69,27 @@ def application(store: Store, *, token: str | None = None, local: bool = True) -
         return FileResponse(_STATIC / "docs.html")
 
     # This only tells the OpenAPI page to ask for the token. The guard is what checks it.
-    secured = [Security(HTTPBearer(auto_error=False))] if token else []
-    app.include_router(_queries(store, memo), prefix="/api", tags=["queries"], dependencies=secured)
-    app.include_router(_views(store, memo), prefix="/api", tags=["views"], dependencies=secured)
-    app.include_router(_monitoring(memo), tags=["monitoring"], dependencies=secured)
+    _add_routes(app, store, memo, [Security(HTTPBearer(auto_error=False))] if token else [])
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
     app.mount("/static", StaticFiles(directory=_STATIC))
+    app.add_middleware(Gate, version=store.version, costly=workers.answer)
+    app.add_middleware(Guard, token=token, local=local)
+    return app
+
+
+def _worker_application(*paths: Path) -> FastAPI:
+    app, store = FastAPI(), Store(*paths)
+    _add_routes(app, store, Memo(store), [])
+    return app
+
+
+def _add_routes(app: FastAPI, store: Store, memo: Memo, dependencies: list) -> None:
+    app.include_router(_queries(store, memo), prefix="/api", tags=["queries"], dependencies=dependencies)
+    app.include_router(_views(store, memo), prefix="/api", tags=["views"], dependencies=dependencies)
+    app.include_router(_monitoring(memo), tags=["monitoring"], dependencies=dependencies)
     app.add_exception_handler(RequestValidationError, _bad_parameters)
     app.add_exception_handler(BirchstreamError, _known_failure)
     app.add_exception_handler(OSError, _known_failure)
-    app.add_middleware(Gate, version=store.version)
-    app.add_middleware(Guard, token=token, local=local)
-    return app
 
 
 def _queries(store: Store, memo: Memo) -> APIRouter:
@@ -120,12 +133,10 @@ def _queries(store: Store, memo: Memo) -> APIRouter:
     @router.post("/predict", openapi_extra=_ROWS_BODY)
     async def predict(asked: Annotated[given.Question, Query()], request: Request) -> Response:
         """Each row's `cluster` (-1 is noise) and `score`, both null for a bad row. Nothing is learned."""
-
-        def label(body: bytes) -> Response:
-            rows = given.rows_of(body)
-            return _json(memo.labeller(**asked.options())(rows).to_pylist() if rows else [])
-
-        return await run_in_threadpool(label, await request.body())
+        if not (rows := given.rows_of(await request.body())):
+            return _json([])
+        label, starts = memo.labeller(**asked.options()), range(0, len(rows), _ROWS_AT_ONCE)
+        return _json([row for start in starts for row in label(rows[start : start + _ROWS_AT_ONCE]).to_pylist()])
 
     return router
 

@@ -1,17 +1,18 @@
-"""What the API may cost: each answer is worked out once for a checkpoint, and only a few at a time."""
+"""What the API may cost: each answer is worked out once for a checkpoint, and only so many may wait."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from birchstream.app.server.workers import whole_answer
 
 MAX_BODY_BYTES = 16 << 20
 MAX_PENDING = 64
 """Different costly requests, working or waiting."""
-WORKERS = 2
 CACHE_BYTES = 64 << 20
 UPLOAD_SECONDS = 60
 
@@ -23,13 +24,15 @@ _UNCACHED = {"/api/state"}
 class Gate:
     """Runs on the event loop alone, so it needs no lock, and a cached answer needs no thread."""
 
-    def __init__(self, app: ASGIApp, version: Callable[[], Any]) -> None:
-        self.app, self._version_now = app, version
+    def __init__(
+        self, app: ASGIApp, version: Callable[[], Any], costly: Callable[[Scope, bytes], Awaitable[Response]]
+    ) -> None:
+        self.app, self._version_now, self._costly = app, version, costly
         self._version: Any = None
         self._answers: dict[tuple, Response] = {}
         self._bytes = 0
         self._working: dict[tuple, asyncio.Task[Response]] = {}
-        self._pending, self._workers = 0, asyncio.Semaphore(WORKERS)
+        self._pending = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith("/api/") or scope["path"] in _UNCACHED:
@@ -51,7 +54,7 @@ class Gate:
     async def _fill(self, key: tuple, scope: Scope) -> Response:
         try:
             cheap = scope["path"] in _CHEAP and not scope["query_string"]
-            answer = await (self._answer(scope, b"") if cheap else self._admitted(scope, None))
+            answer = await (whole_answer(self.app, scope) if cheap else self._admitted(scope, None))
         finally:
             del self._working[key]
         if answer.status_code == 200 and key[0] == self._version:
@@ -70,27 +73,11 @@ class Gate:
             body = await asyncio.wait_for(_body(Request(scope, receive)), UPLOAD_SECONDS) if receive else b""
             if body is None:
                 return JSONResponse({"detail": f"body: larger than {MAX_BODY_BYTES >> 20} MiB"}, 413)
-            async with self._workers:
-                return await self._answer(scope, body)
+            return await self._costly(scope, body)
         except (TimeoutError, ClientDisconnect):
             return JSONResponse({"detail": f"body: it did not arrive within {UPLOAD_SECONDS} s"}, 408)
         finally:
             self._pending -= 1
-
-    async def _answer(self, scope: Scope, body: bytes) -> Response:
-        """The application's whole answer, which can be sent to any number of clients."""
-        sent: list[Message] = []
-
-        async def receive() -> Message:
-            return {"type": "http.request", "body": body}
-
-        async def send(message: Message) -> None:
-            sent.append(message)
-
-        await self.app(scope, receive, send)
-        answer = Response(b"".join(message["body"] for message in sent[1:]), sent[0]["status"])
-        answer.raw_headers = sent[0]["headers"]
-        return answer
 
 
 async def _body(request: Request) -> bytes | None:

@@ -1,7 +1,7 @@
 import asyncio
 import json
+import os
 import shutil
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,9 +14,10 @@ from typer.testing import CliRunner
 import birchstream
 from birchstream import BirchstreamError, Engine, OptionError
 from birchstream.app import cli
-from birchstream.app.server import Server, gate, watch
+from birchstream.app.server import Server, gate, watch, workers
 from birchstream.app.server.api import application
 from tests import shops
+from tests.app.server import troubled
 
 ROUTES = ["clusters", "anomalies", "changes", "snapshots", "status", "state"]
 ROUTES += ["profiles", "map", "dendrogram", "choice", "timeline"]
@@ -85,6 +86,7 @@ def test_predict(client, shop):
     assert client.post("/api/predict", json={"rows": rows}).json() == found
     assert client.post("/api/predict", json=rows[0]).json() == found[:1]
     assert client.post("/api/predict", json=[]).json() == []
+    assert client.post("/api/predict", json=rows * 200).json() == found * 200
     far = client.post("/api/predict", json=rows[0] | {"price": -5000}).json()[0]
     assert far["cluster"] == -1 and far["score"] > found[0]["score"]
 
@@ -205,26 +207,54 @@ def test_a_store_that_goes_away_and_comes_back(shop, tmp_path):
 
 def test_costly_queries_are_shared_limited_and_block_nothing(shop, monkeypatch):
     monkeypatch.setattr(gate, "MAX_PENDING", 3)
-    store, release, calls = birchstream.open(shop), threading.Event(), []
-    timeline = store.timeline
-    store.timeline = lambda **options: (calls.append(options), release.wait(30), timeline(**options))[-1]
+    release, calls, answer = asyncio.Event(), [], workers.Workers.answer
+
+    async def held_back(self, scope, body):
+        calls.append(scope["query_string"])
+        await release.wait()
+        return await answer(self, scope, body)
 
     async def ask():
-        transport = httpx.ASGITransport(application(store))
+        transport = httpx.ASGITransport(application(birchstream.open(shop)))
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
             held = [asyncio.create_task(client.get(f"/api/timeline?start=-{1 + n % 3}h")) for n in range(12)]
             assert (await client.get("/api/clusters")).status_code == 200
             assert (await client.get("/api/timeline?start=-9h")).status_code == 503
-            assert len(calls) <= gate.WORKERS
             release.set()
             assert {answer.status_code for answer in await asyncio.gather(*held)} == {200}
             assert (await client.get("/api/timeline?start=-1h")).status_code == 200
             assert len(calls) == 3
 
-    try:
-        asyncio.run(ask())
-    finally:
-        release.set()
+    monkeypatch.setattr(workers.Workers, "answer", held_back)
+    asyncio.run(ask())
+
+
+def test_a_query_that_takes_too_long_or_dies_is_ended_and_the_next_is_answered(monkeypatch):
+    async def ask():
+        pool = workers.Workers(troubled.application)
+
+        def get(path):
+            return pool.answer({"method": "GET", "path": path, "query_string": b""}, b"")
+
+        first = int((await get("/pid")).body)
+        assert int((await get("/pid")).body) == first
+        with monkeypatch.context() as patch:
+            patch.setattr(workers, "QUERY_SECONDS", 0.2)
+            late = await get("/forever")
+        assert late.status_code == 503 and b"No answer within 0.2 s" in late.body
+        with pytest.raises(ProcessLookupError):
+            os.kill(first, 0)
+        assert b"died" in (await get("/die")).body
+        assert (await get("/pid")).status_code == 200
+
+    asyncio.run(ask())
+
+
+def test_workers_import_nothing_from_the_working_directory(shop, tmp_path, monkeypatch):
+    (tmp_path / "pickle.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)
+    assert client_of(shop).get("/api/anomalies").status_code == 200
 
 
 def test_twenty_clients_get_whole_answers_while_a_writer_checkpoints(tmp_path):
