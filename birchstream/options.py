@@ -31,7 +31,7 @@ def _positive_count(value: Any) -> int | None:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         return None
     if not 0 < operator.index(value) < 2**60:
-        raise ValueError("must be at least 1")
+        raise ValueError("must be at least 1" if value < 1 else "is too large")
     return operator.index(value)
 
 
@@ -48,7 +48,8 @@ def _frame(value: Any) -> str:
 
 
 def _wall_clock(value: Any) -> str:
-    return spelled(duration(f"{value:f}s" if isinstance(value, int | float) else value))
+    value = f"{value:f}" if isinstance(value, int | float) else value
+    return spelled(duration(f"{value}s" if isinstance(value, str) and value.replace(".", "").isdecimal() else value))
 
 
 def _folder(value: Any) -> Any:
@@ -135,6 +136,7 @@ def resumed(stored: Mapping[str, Any], given: EngineOptions, time_column: str | 
         if not same and not (name == "time" and new == time_column):
             raise OptionError(
                 f"{name}: the store was made with {old!r}, not {new!r}. Leave the option out, or start a new store"
+                + ". A query can cluster again in another way" * (name in QueryOptions.model_fields)
             )
     adjusted = {name: getattr(given, name) for name in given.model_fields_set & ADJUSTABLE}
     return options.model_copy(update=adjusted | {"schema_from": given.schema_from or options.schema_from})

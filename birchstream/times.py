@@ -15,7 +15,7 @@ _WORDS = {"week": "w", "day": "d", "hour": "h", "hr": "h", "minute": "m", "min":
 _TERM = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?([a-z]{1,8}) ?")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_FIRST, _LAST = ((limit.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND for limit in (datetime.min, datetime.max))
+FIRST, LAST = ((limit.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND for limit in (datetime.min, datetime.max))
 
 
 def duration(value: str | timedelta) -> int:
@@ -27,7 +27,7 @@ def duration(value: str | timedelta) -> int:
     if not terms or _TERM.sub("", text) or any(unit not in _UNITS for _, unit in terms):
         raise OptionError(f"{value!r} is not a duration; write one like 500ms, 30s, 15m, 6h, 7d or 1h30m")
     length = round(sum(float(number) * _UNITS[unit] for number, unit in terms))
-    if length > _LAST:
+    if length > LAST:
         raise OptionError(f"{value!r} is longer than the calendar")
     return length
 
@@ -41,20 +41,22 @@ def spelled(length: int) -> str:
 def instant(value: Any, now: int) -> int:
     """A datetime, a date, ISO 8601 text, `now`, or a duration before `now` such as `-1h`. No zone means UTC."""
     if isinstance(value, timedelta):
-        return max(_FIRST, min(_LAST, now + duration(value)))
+        return max(FIRST, min(LAST, now + duration(value)))
     if isinstance(value, str) and value.startswith("-"):
-        return max(_FIRST, now - duration(value[1:]))
+        return max(FIRST, now - duration(value[1:]))
     if isinstance(value, str) and value == "now":
         return now
+    text = value.isoformat() if isinstance(value, date) else str(value).strip().upper()
     try:
-        moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else str(value).strip())
+        # Python takes any character between date and time, so 1767011200000 would be a day of the year 1767.
+        moment = datetime.fromisoformat("" if re.match("[0-9]{9}", text) else text)
     except ValueError:
         raise OptionError(f"{value!r} is not a time; write one like 2026-01-31T14:00, 2026-01-31 or -1h") from None
     return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
 
 
 def as_datetime(moment: int | None) -> datetime | None:
-    return None if moment is None else _EPOCH + max(_FIRST, min(_LAST, moment)) * _MICROSECOND
+    return None if moment is None else _EPOCH + max(FIRST, min(LAST, moment)) * _MICROSECOND
 
 
 def iso(moment: datetime | None) -> str | None:

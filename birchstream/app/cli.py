@@ -11,7 +11,7 @@ import typer
 
 from birchstream.app import startup, terminal
 from birchstream.app.commands import demo, label, read, run, share
-from birchstream.app.flags import naming_flags
+from birchstream.app.settings import naming_flags
 from birchstream.errors import BirchstreamError, OptionError
 
 WRONG_CALL, FAILURE, INTERRUPTED = 2, 1, 130

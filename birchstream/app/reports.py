@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from birchstream.app.terminal import counted, moment, printable, say, share, show_table
-from birchstream.digits import number
+from birchstream.app.terminal import counted, moment, printable, say, show_table
+from birchstream.digits import number, share
 from birchstream.errors import OptionError
 from birchstream.times import iso
+from birchstream.views.phrases import phrase
 
 if TYPE_CHECKING:
     from birchstream.history.clusters import Clusters
@@ -30,11 +31,11 @@ def clusters(console: Console, found: "Clusters", columns: list[str] | None = No
 
     answer = answers.clusters(found)
     if not (rows := answer["clusters"]):
-        return say(console, _coverage(found), "bold")
+        return say(console, coverage(found), "bold")
     names = list(rows[0]["center"])
     if unknown := [name for name in columns or [] if name not in names]:
         raise OptionError(f"--columns: the clusters have no column {unknown[0]!r}; `birchstream status` lists them")
-    say(console, _coverage(found), "bold")
+    say(console, coverage(found), "bold")
     if not columns and len(rows) == 1:
         headers = [" centre"]
         details = [[[f"{printable(name, _NAME)} {_centre(rows[0], name)}" for name in names[:20]]]]
@@ -60,12 +61,12 @@ def clusters(console: Console, found: "Clusters", columns: list[str] | None = No
             "dim",
         )
     if reason := answer["evidence"].get("reason"):
-        say(console, f"Why {len(rows)}: {reason}", "dim")
+        say(console, f"Why {len(rows)}: {reason}" + ". --clusters K asks for more" * (len(rows) == 1), "dim")
 
 
 def diff(console: Console, before: "Clusters", after: "Clusters", rows: Rows) -> None:
-    say(console, f"Before: {_coverage(before)}")
-    say(console, f"After:  {_coverage(after)}")
+    say(console, f"Before: {coverage(before)}")
+    say(console, f"After:  {coverage(after)}")
     lines = []
     for row in rows:
         kinship = {"new": "its rows were in", "gone": "its rows are now in"}.get(row["changes"][0])
@@ -169,7 +170,7 @@ def roles(console: Console, columns: Rows, *, brief: bool) -> None:
         say(console, f"`birchstream status` lists all {len(columns):,} columns.", "dim")
 
 
-def _coverage(found: "Clusters") -> str:
+def coverage(found: "Clusters") -> str:
     text = f"{counted(len(found), 'cluster')} in {counted(found.rows, 'row')}" if found.rows else "No rows"
     text += f" ({number(found.noise)} noise)" if found.noise else ""
     return text + (f", {moment(iso(found.start))} to {moment(iso(found.end))}" if found.start and found.end else "")
@@ -195,14 +196,8 @@ def _centre(cluster: dict[str, Any], name: str) -> str:
 
 def _shifts(shifts: Rows, other: str | None) -> list[str]:
     """A line for each with what it is compared to; or without `other`, all on one line."""
-    told = []
-    for shift in shifts:
-        name, value, theirs = printable(shift["column"], _NAME), shift["value"], shift["other"]
-        if shift["category"] is None:
-            text, beside = f"{name} {number(value, theirs)}", number(theirs, value)
-        else:
-            text, beside = f"{name}={printable(shift['category'], _NAME)} {share(value)}", share(theirs)
-        told.append(f"{text} ({other} {beside})" if other else text)
+    short = [{k: printable(v, _NAME) if isinstance(v, str) else v for k, v in s.items()} for s in shifts]
+    told = [phrase(shift, other) for shift in short]
     return told if other else [", ".join(told)]
 
 

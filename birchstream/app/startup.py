@@ -18,7 +18,7 @@ class _WithoutPandas:
 
 
 def hasten() -> None:
-    sys.meta_path.insert(0, _WithoutPandas)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _WithoutPandas)
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 

@@ -61,12 +61,6 @@ def show_json(answer: Any) -> None:
     print(dumps(answer, 2 if sys.stdout.isatty() else None), flush=True)
 
 
-def share(value: float) -> str:
-    if 0 < value < 0.001 or 0.999 < value < 1 - 1e-9:
-        return "<0.1%" if value < 0.5 else ">99.9%"
-    return f"{value:.1%}" if 1e-9 < value < 0.1 or 0.99 < value < 1 - 1e-9 else f"{value:.0%}"
-
-
 def counted(count: float, noun: str) -> str:
     return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from birchstream.encoding import cells
 from birchstream.encoding.tables import is_text, plain
 from birchstream.errors import OptionError
+from birchstream.times import FIRST, LAST
 
 NO_TIME = np.iinfo(np.int64).min
 """Stands for a time that is missing or cannot be read."""
-_FIRST, _LAST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6  # The years 1 to 9999.
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3, "serial": 86_400e6}
 _SERIAL_1970 = 25_569
 """Spreadsheets count days from 30 December 1899."""
@@ -29,7 +29,7 @@ _DIRECTIVES = {
     "M": r"(?P<minute>\d\d)",
     "S": r"(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?",
     "p": r"(?P<half>[ap])\.?m\.?",
-    "z": r"(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?(?: utc)?",
+    "z": r"(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>[01]?\d|2[0-3]):?(?P<zone_minute>[0-5]\d)?)?(?: utc)?",
     "a": r"[a-z]+",
     "%": "%",
 }
@@ -115,7 +115,7 @@ def _from_ticks(ticks: np.ndarray, unit: str) -> np.ndarray:
     if unit == "ns":
         return np.where(ticks == NO_TIME, NO_TIME, ticks // 1000)
     factor = int(_MICROSECONDS[unit])
-    return np.where((ticks >= _FIRST // factor) & (ticks < _LAST // factor), ticks * factor, NO_TIME)
+    return np.where((ticks >= FIRST // factor) & (ticks <= LAST // factor), ticks * factor, NO_TIME)
 
 
 def _from_epoch(counts: np.ndarray, unit: str) -> np.ndarray:
@@ -124,7 +124,7 @@ def _from_epoch(counts: np.ndarray, unit: str) -> np.ndarray:
     factor = _MICROSECONDS.get(unit) or np.select([size < 1e11, size < 1e14, size < 1e17], [1e6, 1e3, 1.0], 1e-3)
     with np.errstate(over="ignore"):
         read = np.round((counts - _SERIAL_1970) * factor, -3) if unit == "serial" else np.rint(counts * factor)
-    return np.where((read >= _FIRST) & (read < _LAST), read, NO_TIME).astype(np.int64)
+    return np.where((read >= FIRST) & (read < LAST), read, NO_TIME).astype(np.int64)
 
 
 def spelled(text: pa.Array, spelling: str) -> np.ndarray:
@@ -154,4 +154,4 @@ def spelled(text: pa.Array, spelling: str) -> np.ndarray:
     zone = (number("zone_hour") * 60 + number("zone_minute")) * np.where(says("sign", "-"), -1, 1)
     minutes = (days.astype(np.int64) * 24 + hour) * 60 + minute - zone
     read = (minutes * 60 + second) * 10**6 + number("fraction")
-    return np.where(real & (read >= _FIRST) & (read < _LAST), read, NO_TIME)
+    return np.where(real & (read >= FIRST) & (read <= LAST), read, NO_TIME)

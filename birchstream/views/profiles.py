@@ -7,6 +7,7 @@ from birchstream.digits import number
 from birchstream.history.clusters import Clusters
 from birchstream.history.diff import traits
 from birchstream.views import legend
+from birchstream.views.phrases import phrase
 
 _MOST_TRAITS = 3
 _TELLING = 0.5
@@ -27,7 +28,7 @@ def as_html(clusters: Clusters) -> str:
     rows = [
         f'<tr><td><span style="color:{cluster["colour"]}">&#9679;</span> {cluster["name"]}</td>'
         f"<td>{number(cluster['count'])}</td><td>{cluster['count'] / clusters.rows:.1%}</td>"
-        f'<td style="text-align:left">{"<br>".join(escape(_phrase(trait)) for trait in cluster["traits"])}</td></tr>'
+        f'<td style="text-align:left">{"<br>".join(escape(phrase(trait)) for trait in cluster["traits"])}</td></tr>'
         for cluster in profiles(clusters)["clusters"][:_MOST_ROWS]
     ]
     if len(clusters) > _MOST_ROWS:
@@ -38,10 +39,3 @@ def as_html(clusters: Clusters) -> str:
         '<th>cluster</th><th>count</th><th>share</th><th style="text-align:left">what sets it apart</th>'
         f"</tr></thead><tbody>{''.join(rows)}</tbody></table></div>"
     )
-
-
-def _phrase(trait: dict[str, Any]) -> str:
-    value, other = trait["value"], trait["other"]
-    if trait["category"] is None:
-        return f"{trait['column']} {number(value, other)} (others {number(other, value)})"
-    return f"{trait['column']} = {trait['category']}: {value:.0%} (others {other:.0%})"

@@ -13,7 +13,7 @@ import pytest
 import typer
 
 import birchstream
-from birchstream.app import answers, flags, terminal
+from birchstream.app import answers, settings, terminal
 from birchstream.app.cli import app
 from birchstream.extras import needs
 from tests.app.cli_support import call, events, start, wait_until
@@ -52,11 +52,13 @@ def test_query_options(store):
         return call("query", store, "--json", *options).json
 
     assert ask("--start", "2026-01-01T00:30", "--end", "2026-01-01T01:45+01:00")["rows"] == 900
+    assert ask("--start", "2026-01-01t01:00z")["rows"] == 3600
     assert 3600 <= ask("--start", "-1h")["rows"] <= 3900
     assert len(ask("--clusters", "2", "--method", "ward")["clusters"]) == 2
     first = call("snapshots", store, "--json").json[0]
     assert ask("--snapshot", first["snapshot"])["rows"] == first["rows"]
     assert call("query", store, "--start", "2030-01-01").out.startswith("No rows")
+    assert "The store has 3 clusters in 7,200 rows, 2026-01-01" in call("query", store, "--end", "2020-01-01").out
     assert call("query", store, "--columns", "state").out.splitlines()[1].split()[-2:] == ["stable", "state"]
 
 
@@ -102,6 +104,7 @@ def test_an_empty_store_answers_and_a_missing_one_fails(tmp_path, command):
     "arguments",
     [
         ["query", "--start", "yesterday"],
+        ["query", "--start", "1767011200000"],
         ["query", "--start", "-1h", "--end", "-2h"],
         ["query", "--snapshot", "999"],
         ["query", "--clusters", "many"],
@@ -237,12 +240,12 @@ def test_json_has_no_nan():
 
 def test_the_manual_covers_every_option_and_flag():
     rows = {row[0]: row for row in re.findall(r"^\| `(\w+)` \| (.*?) \|", (DOCS / "options.md").read_text(), re.M)}
-    assert set(rows) == set(flags.FIELDS)
+    assert set(rows) == set(settings.FIELDS)
     for name, (_, flag) in rows.items():
-        assert flag == "none" if flags.is_secret(name) else f"`{flags.flag(name)}" in flag
+        assert flag == "none" if settings.is_secret(name) else f"`{settings.flag(name)}" in flag
     manual = (DOCS / "command-line.md").read_text()
     for name, command in typer.main.get_command(app).commands.items():
         assert f"birchstream {name}" in manual
         for parameter in command.params:
-            if parameter.name not in flags.FIELDS and parameter.opts[0].startswith("-"):
+            if parameter.name not in settings.FIELDS and parameter.opts[0].startswith("-"):
                 assert any(option in manual for option in parameter.opts), parameter.opts

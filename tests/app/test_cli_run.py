@@ -98,6 +98,7 @@ def test_source_flags_and_a_quoted_name(folder):
         (["in", "--labelled", "out.xlsx"], 2, ".parquet"),
         (["in/a.parquet", "--labelled", "in/../in/a.parquet"], 2, "also a source"),
         (["in", "--labelled", "in/out.parquet"], 2, "also a source"),
+        (["**/*.parquet", "--labelled", "out.parquet"], 2, "also a source"),
         (["in", "--labelled", "-", "--alerts", "-"], 2, "different targets"),
         (["in", "--shards", "2"], 2, "--dask"),
         (["in", "--alerts", "nowhere/a.jsonl"], 1, "nowhere"),
@@ -139,6 +140,14 @@ def test_a_conflicting_option_is_refused_and_the_store_stays():
     call(*RUN, "--clusters", "3")
     result = call(*RUN, "--clusters", "4")
     assert result.code == 2 and "made with 3" in result.err and rows_stored() == 7200
+
+
+def test_a_source_folder_is_not_made_a_store():
+    assert call("run", "in", "--store", "in/").code == 2 and os.listdir("in") == ["a.parquet"]
+
+
+def test_a_bare_number_is_seconds_between_checkpoints_as_in_python():
+    assert call(*RUN, "--checkpoint-every", "1.5").code == 0 and stored_options()["checkpoint_every"] == "1500ms"
 
 
 def test_a_second_writer_is_told_and_removes_nothing():
@@ -246,7 +255,7 @@ def test_label_agrees_with_predict_and_keeps_a_column_of_the_same_name():
     table = events(300, 9000).append_column("score", pa.array(["mine"] * 300))
     pq.write_table(table, "new.parquet")
     result = call("label", "s", "new.parquet", "-o", "out.csv")
-    assert result.code == 0 and "source_score" in result.err
+    assert result.code == 0 and "source_score" in result.err and "lacks" not in result.err
     rows = read("out.csv")
     assert rows["cluster"].to_pylist() == birchstream.open("s").clusters().predict(table).to_pylist()
     assert len(set(rows["cluster"].to_pylist())) == 3
@@ -260,11 +269,13 @@ def test_label_tells_of_rows_that_it_cannot_label(folder):
     call(*RUN)
     (folder / "new.jsonl").write_text('{"x": 0, "y": 0}\n{"x": "far", "y": 0}\n{broken\n')
     result = call("label", "s", "new.jsonl", "-o", "out.jsonl")
-    assert "1 unreadable record" in result.err and "null in 1 row" in result.err
+    assert "1 unreadable record" in result.err and "null in 1 row, such as column 'x': 'far'" in result.err
+    assert "lacks 1 column of the store's: 'state'" in result.err
     labels = [json.loads(line)["cluster"] for line in (folder / "out.jsonl").read_text().splitlines()]
     assert [label is None for label in labels] == [False, True]
     (folder / "other.csv").write_text("p,q\n1,2\n3,4\n")
-    assert call("label", "s", "other.csv", "-o", "none.csv").code == 1 and not os.path.exists("none.csv")
+    result = call("label", "s", "other.csv", "-o", "none.csv")
+    assert result.code == 1 and "'x', 'y', 'state'" in result.err and not os.path.exists("none.csv")
     assert call("label", "s", "new.jsonl", "-o", "new.jsonl").code == 2
     assert call("label", "s", "-o", "none.csv").code == 2
 

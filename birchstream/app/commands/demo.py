@@ -15,7 +15,8 @@ import typer
 import birchstream
 from birchstream.app import reports
 from birchstream.app.commands import share
-from birchstream.app.flags import Config, Json, given
+from birchstream.app.flags import Config, Json
+from birchstream.app.settings import given
 from birchstream.app.terminal import counted, err, out, say, show_json
 from birchstream.errors import OptionError
 from birchstream.options import parse

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,9 +10,10 @@ import typer
 import birchstream
 from birchstream.app.commands.read import By, Count, End, Snapshot, Start
 from birchstream.app.commands.run import refuse_overwrite
-from birchstream.app.flags import Config, given, with_flags
+from birchstream.app.flags import Config, with_flags
+from birchstream.app.settings import given
 from birchstream.app.terminal import counted, err, say
-from birchstream.errors import DataError, OptionError
+from birchstream.errors import OptionError
 from birchstream.options import parse
 from birchstream_connectors.options import SourceOptions
 
@@ -43,6 +43,7 @@ def label(
 
     from birchstream.app.labelled import beside
     from birchstream.app.progress import Meter
+    from birchstream.app.troubles import Troubles
     from birchstream.stream.feed import prefetched
     from birchstream_connectors import open_sink, open_source
 
@@ -53,31 +54,25 @@ def label(
     stores, sources = _parted(paths)
     refuse_overwrite(output, sources)
     store = birchstream.open(*stores)
-    labeller = store.labeller(store.clusters(start, end, snapshot=snapshot, n_clusters=n_clusters, method=method))
-    unusable = unparsed = 0
-    first_unparsed = ""
+    found = store.clusters(start, end, snapshot=snapshot, n_clusters=n_clusters, method=method)
+    labeller = store.labeller(found)
+    assert found.encoder is not None
+    troubles = Troubles(found.encoder)
     with (
         contextlib.closing(open_source(sources, options)) as source,
         open_sink(output, options, output_format) as sink,
         Meter(streams_to_stdout=output == "-") as meter,
     ):
         for chunk in prefetched(source, {}, threading.Event()):
+            troubles.note_unparsed(chunk.rejected)
             if len(chunk.table):
                 labels = labeller(chunk.table)
                 sink.write(beside(chunk.table, labels))
-                unusable += labels["cluster"].null_count
-            if len(chunk.rejected) and not unparsed:
-                first_unparsed = "{position}: {reason}".format_map(chunk.rejected.slice(0, 1).to_pylist()[0])
-            unparsed += len(chunk.rejected)
+                troubles.note_rows(chunk.table, labels["cluster"])
             meter.advance(len(chunk.table), chunk.progress, chunk.lag)
-        if unusable == meter.rows and unusable + unparsed:
-            raise DataError(f"No row could be labelled: {first_unparsed or 'the columns do not fit the store'}")
+        troubles.tell()
         if not meter.rows:
             sink.write(labeller(pa.table({})))
-    if unparsed:
-        warnings.warn(f"Left out {counted(unparsed, 'unreadable record')}, such as {first_unparsed}", stacklevel=1)
-    if unusable:
-        warnings.warn(f"The cluster and score are null in {counted(unusable, 'row')} with bad values.", stacklevel=1)
     say(err, f"Labelled {counted(meter.rows, 'row')} in {meter.seconds:.1f} s.")
 
 

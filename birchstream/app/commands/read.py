@@ -7,7 +7,8 @@ import typer
 
 import birchstream
 from birchstream.app import reports
-from birchstream.app.flags import Json, split
+from birchstream.app.flags import Json
+from birchstream.app.settings import split
 from birchstream.app.terminal import out, say, show_json
 from birchstream.options import Method
 
@@ -48,11 +49,13 @@ def query(
     """Show the latest clusters, a snapshot's, or those of a window of time."""
     from birchstream.app import answers
 
-    found = birchstream.open(*stores).clusters(start, end, snapshot=snapshot, n_clusters=n_clusters, method=method)
+    store = birchstream.open(*stores)
+    found = store.clusters(start, end, snapshot=snapshot, n_clusters=n_clusters, method=method)
     if json:
-        show_json(answers.clusters(found))
-    else:
-        reports.clusters(out, found, split(columns or []))
+        return show_json(answers.clusters(found))
+    reports.clusters(out, found, split(columns or []))
+    if not found.rows and (whole := store.clusters()).rows:
+        say(out, f"The store has {reports.coverage(whole)}", "dim")
 
 
 def anomalies(stores: Stores, start: Start = None, end: End = None, limit: Limit = None, json: Json = False) -> None:

@@ -1,6 +1,9 @@
 """`birchstream run`."""
 
 import contextlib
+import fnmatch
+import os
+import shlex
 import shutil
 import signal
 import threading
@@ -12,7 +15,8 @@ import typer
 
 import birchstream
 from birchstream.app import reports
-from birchstream.app.flags import Config, RunOptions, given, with_flags
+from birchstream.app.flags import Config, with_flags
+from birchstream.app.settings import RunOptions, given
 from birchstream.app.terminal import counted, err, out, say, show_json
 from birchstream.errors import OptionError, StoreError
 from birchstream.options import EngineOptions, parse
@@ -70,6 +74,8 @@ def run(
     say(console, f"{store}: {reports.accounts(status)}")
     if status["rows_rejected"]:
         say(console, "`birchstream rejected` shows why rows were rejected.", "yellow")
+    if status["rows_accepted"]:
+        say(err, f"`birchstream query {shlex.quote(store)}` shows the clusters.", "dim")
 
 
 @contextlib.contextmanager
@@ -92,15 +98,25 @@ def stopped_by_signals() -> Iterator[threading.Event]:
 
 def refuse_overwrite(target: str, sources: list[str]) -> None:
     """An output must not replace a source, or be read as new input by the next run."""
-    place = Path(target).expanduser().resolve()
-    for source in set(sources) - {"-"} if target != "-" else ():
-        if place.is_relative_to(path := Path(source).expanduser().resolve()) or place.match(str(path)):
-            raise OptionError(f"{target} is also a source, or inside one. Write it somewhere else.")
+    if target != "-" and _is_read(Path(target), sources):
+        raise OptionError(f"{target} is also a source, or inside one. Write it somewhere else.")
+
+
+def _is_read(file: Path, sources: list[str]) -> bool:
+    file = file.expanduser().resolve()
+    return any(
+        file.is_relative_to(path)
+        or file.match(str(path))
+        or ("**" in path.parts and fnmatch.fnmatch(str(file), str(path).replace(f"**{os.sep}", "*")))
+        for path in (Path(source).expanduser().resolve() for source in sources if source != "-")
+    )
 
 
 def _checked(targets: RunOptions, sources: list[str]) -> str:
     if targets.store is None:
         raise OptionError("Name the store's folder with --store DIR.")
+    if Path(targets.store).expanduser().resolve() in (Path(source).expanduser().resolve() for source in sources):
+        raise OptionError(f"store: {targets.store} is a source. A store needs a folder of its own.")
     if targets.dask and targets.labelled:
         raise OptionError("--labelled does not work with --dask. Use `birchstream label` after the run.")
     if targets.shards and not targets.dask:
