@@ -64,7 +64,7 @@ def pattern(spelling: str) -> str:
                 "%Y %y %m %b %d %H %I %M %S %S.%f %p %z and %a."
             )
         template = re.sub(r"[^\w%\s]", _punctuation, template).replace(" ", r"\s+")
-        template += "" if "H" in used else _CLOCK
+        template += "" if set("HMSpz") & set(used) else _CLOCK
     return "(?i)^" + re.sub("%(.)", lambda found: _DIRECTIVES[found[1]], template) + "$"
 
 
@@ -149,7 +149,12 @@ def spelled(text: pa.Array, spelling: str) -> np.ndarray:
     days = months.astype("M8[D]") + (number("day", 1) - 1)
     hour, minute, second = number("hour"), number("minute"), number("second")
     real = (year > 0) & (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
-    real &= cells.mask(found.is_valid()) & (hour * 60 + minute <= 24 * 60) & (minute < 60) & (second <= 60)
+    real &= (
+        cells.mask(found.is_valid())
+        & ((hour * 60 + minute) * 60 + second <= 24 * 3600)
+        & (minute < 60)
+        & (second <= 60)
+    )
     hour = np.where(says("half", "p"), hour % 12 + 12, np.where(says("half", "a"), hour % 12, hour))
     zone = (number("zone_hour") * 60 + number("zone_minute")) * np.where(says("sign", "-"), -1, 1)
     minutes = (days.astype(np.int64) * 24 + hour) * 60 + minute - zone
