@@ -5,15 +5,14 @@ python benchmarks/files.py [--rows N] [--formats csv,jsonl] [--folder DIR]
 
 import argparse
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet as pq
+from common import as_table, best_of, blobs
 
 from birchstream_connectors import open_sink, open_source
 
@@ -22,23 +21,6 @@ READERS = {
     "csv": pyarrow.csv.open_csv,
     "jsonl": pyarrow.json.open_json,
 }
-
-
-def blobs(rows: int) -> pa.Table:
-    rng = np.random.default_rng(0)
-    points = rng.normal(0, 10, (20, 16))[rng.integers(20, size=rows)] + rng.normal(size=(rows, 16))
-    return pa.table({f"x{index}": column for index, column in enumerate(points.round(4).T)})
-
-
-def best_seconds(tasks: dict[str, Callable[[], object]], repeats: int) -> dict[str, float]:
-    """The tasks take turns, so that a busy moment does not fall on one alone."""
-    best = dict.fromkeys(tasks, np.inf)
-    for _ in range(repeats):
-        for name, task in tasks.items():
-            start = time.perf_counter()
-            task()
-            best[name] = min(best[name], time.perf_counter() - start)
-    return best
 
 
 def write(table: pa.Table, path: Path) -> None:
@@ -79,7 +61,7 @@ def measure(table: pa.Table, path: Path, tasks: list[str], repeats: int) -> dict
     if format != "parquet" and "spoiled" in tasks:
         spoiled = spoil(path)
         chosen["spoiled"] = lambda: read(spoiled)
-    return best_seconds({name: chosen[name] for name in tasks if name in chosen}, repeats)
+    return best_of(repeats, **{name: chosen[name] for name in tasks if name in chosen})[0]
 
 
 def main() -> None:
@@ -90,7 +72,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="keep the generated files here")
     arguments = parser.parse_args()
-    table = blobs(arguments.rows)
+    table = as_table(blobs(arguments.rows, 16).round(4))
     with tempfile.TemporaryDirectory() as scratch:
         for format in arguments.formats.split(","):
             path = Path(arguments.folder or scratch, f"blobs-{len(table)}.{format}")

@@ -22,8 +22,8 @@ import pyarrow.json
 from betula_cluster import Betula
 
 from birchstream import Engine
+from birchstream_connectors.cells import as_json
 from birchstream_connectors.kafka import KafkaOptions, KafkaSource
-from birchstream_connectors.sinks.cells import as_json
 
 PARTITIONS, BATCH = 4, 10_000
 NAMES = [f"x{column}" for column in range(10)]

@@ -6,7 +6,6 @@ bad ones and the types. Text is never taken for a date, and a field of mixed typ
 
 import json
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,7 @@ import pyarrow.json
 from birchstream_connectors import json_scan as js
 from birchstream_connectors.json_schema import Plan
 from birchstream_connectors.limits import MAX_COLUMNS, MAX_RECORD_BYTES
-from birchstream_connectors.records import TOO_LONG, not_utf8, spans, unpack
+from birchstream_connectors.records import TOO_LONG, Decoded, not_utf8, spans, unpack
 
 BLOCK_BYTES = 1 << 20
 ARROW_DOCUMENT_BYTES = 1_000_000
@@ -34,16 +33,6 @@ REASONS = {
     CROWDED: f"too many distinct field names (the limit is {MAX_COLUMNS:,}, and less among very many records)",
     UNREADABLE: "JSON that cannot be read as a row",
 }
-
-
-class Decoded(NamedTuple):
-    table: pa.Table
-    kept: np.ndarray
-    """The index of each row's value."""
-    bad: np.ndarray
-    """The indices of the other values."""
-    reasons: list[str]
-    """Why each of `bad` was refused."""
 
 
 class JsonDecoder:

@@ -1,6 +1,7 @@
 """Records as spans of one buffer, and the table of those that were refused."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,16 @@ from birchstream_connectors.limits import MAX_RECORD_BYTES, RAW_BYTES
 from birchstream_connectors.source import REJECTED
 
 TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
+
+
+class Decoded(NamedTuple):
+    table: pa.Table
+    kept: np.ndarray
+    """The index of each row's value."""
+    bad: np.ndarray
+    """The indices of the other values."""
+    reasons: list[str]
+    """Why each of `bad` was refused."""
 
 
 def spans(data: bytes | memoryview | np.ndarray | pa.Buffer, bounds: np.ndarray) -> pa.LargeBinaryArray:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from pyarrow.fs import FileType
 
+from birchstream_connectors.files.background import PATIENCE
 from birchstream_connectors.files.chunks import READ_ERRORS, chunk_of, heartbeat
 from birchstream_connectors.files.listing import WILDCARD, File, Listing
-from birchstream_connectors.files.pipes import PATIENCE
 from birchstream_connectors.files.resuming import rest_of
 from birchstream_connectors.files.shares import Share
 from birchstream_connectors.locations import locate

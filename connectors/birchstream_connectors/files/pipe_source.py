@@ -7,8 +7,9 @@ from contextlib import nullcontext
 from functools import partial
 
 from birchstream_connectors.files import formats
+from birchstream_connectors.files.background import PATIENCE, Background
 from birchstream_connectors.files.chunks import READ_ERRORS, chunk_of, heartbeat
-from birchstream_connectors.files.pipes import PATIENCE, Background, Peekable, Pipe
+from birchstream_connectors.files.pipes import Peekable, Pipe
 from birchstream_connectors.files.reading import Reading
 from birchstream_connectors.options import SourceOptions
 from birchstream_connectors.source import Chunk, Positions, SourceError

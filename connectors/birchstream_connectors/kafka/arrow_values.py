@@ -1,14 +1,14 @@
-"""Values that each hold an Arrow IPC stream or file, and tables of differing schemas as one."""
-
-from functools import reduce
+"""Values that each hold an Arrow IPC stream or file."""
 
 import numpy as np
 import pyarrow as pa
 
-from birchstream_connectors.json_records import Decoded
 from birchstream_connectors.limits import MAX_CELLS
-from birchstream_connectors.sinks.schemas import conformed, widened
+from birchstream_connectors.records import Decoded
+from birchstream_connectors.schemas import stack
 from birchstream_connectors.tables import plain
+
+ARROW_MAGICS = (b"\xff\xff\xff\xff", b"ARROW1")
 
 
 class TooMuch(Exception):
@@ -44,12 +44,3 @@ def _read(value: pa.Buffer) -> pa.Table:
 
 def _cells(table: pa.Table) -> int:
     return table.num_rows * max(1, table.num_columns)
-
-
-def stack(tables: list[pa.Table]) -> pa.Table:
-    """Concatenate. A column that some tables lack is null there, and one whose types conflict becomes text."""
-    tables = [table for table in tables if table.num_rows] or [pa.table({})]
-    if all(table.schema == tables[0].schema for table in tables):
-        return pa.Table.from_batches([batch for table in tables for batch in table.to_batches()], tables[0].schema)
-    schema = reduce(widened, (table.schema for table in tables))
-    return pa.concat_tables(conformed(table, schema) for table in tables)

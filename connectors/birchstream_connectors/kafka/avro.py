@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from birchstream_connectors.json_records import Decoded
 from birchstream_connectors.kafka import avro_scan as scan
-from birchstream_connectors.kafka.arrow_values import stack
 from birchstream_connectors.limits import MAX_COLUMNS
-from birchstream_connectors.records import not_utf8, spans, unpack
+from birchstream_connectors.records import Decoded, not_utf8, spans, unpack
+from birchstream_connectors.schemas import stack
 from birchstream_connectors.source import SourceError
 
 MAX_DEPTH = 64

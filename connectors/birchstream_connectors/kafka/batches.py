@@ -141,21 +141,10 @@ def write_batch(keys: pa.LargeBinaryArray, values: pa.LargeBinaryArray, millisec
     out = np.empty(HEADER_BYTES + len(key_data) + len(value_data) + kernels.RECORD_OVERHEAD * len(keys), np.uint8)
     out = out[: HEADER_BYTES + kernels.pack(key_data, key_bounds, value_data, value_bounds, out[HEADER_BYTES:])]
     header = out[:HEADER_BYTES].view(HEADER)
-    header[0] = (
-        0,
-        len(out) - LENGTH_END,
-        -1,
-        MAGIC,
-        0,
-        0,
-        len(keys) - 1,
-        milliseconds,
-        milliseconds,
-        -1,
-        -1,
-        -1,
-        len(keys),
-    )
+    header[0] = 0
+    header[["leader_epoch", "producer", "producer_epoch", "sequence"]] = -1
+    header[["base_timestamp", "max_timestamp"]] = milliseconds
+    header[["magic", "length", "count", "last_offset_delta"]] = MAGIC, len(out) - LENGTH_END, len(keys), len(keys) - 1
     header["crc"] = crc32c(out[CHECKED_FROM:].data)
     return out.tobytes()
 

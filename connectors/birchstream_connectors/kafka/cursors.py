@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from birchstream_connectors.kafka.batches import Records
-from birchstream_connectors.kafka.cluster import EARLIEST, LATEST, Cluster, Partition, log
+from birchstream_connectors.kafka.cluster import EARLIEST, LATEST, Cluster, Partition
 from birchstream_connectors.kafka.options import KafkaOptions
+from birchstream_connectors.kafka.outages import log
 from birchstream_connectors.source import Positions, SourceError
 
 

@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Mapping
 
-from birchstream_connectors.kafka.cluster import Cluster, Partition, log
+from birchstream_connectors.kafka.cluster import Cluster, Partition
 from birchstream_connectors.kafka.connection import Unavailable
 from birchstream_connectors.kafka.cursors import Cursor, same_topic
+from birchstream_connectors.kafka.outages import log
 from birchstream_connectors.source import Positions, SourceError
 
 CLOSING_SECONDS = 2.0

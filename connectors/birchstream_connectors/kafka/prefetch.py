@@ -14,10 +14,11 @@ import numpy as np
 
 from birchstream_connectors.kafka.address import Broker
 from birchstream_connectors.kafka.batches import Records
-from birchstream_connectors.kafka.cluster import Cluster, Outage, Partition, chosen, grouped
+from birchstream_connectors.kafka.cluster import Cluster, Partition, chosen, grouped
 from birchstream_connectors.kafka.connection import Unavailable
 from birchstream_connectors.kafka.cursors import Cursor, open_cursors, same_topic
 from birchstream_connectors.kafka.fetch import Fetched, Wanted, fetch
+from birchstream_connectors.kafka.outages import Outage
 from birchstream_connectors.limits import CHUNK_ROWS
 from birchstream_connectors.source import Positions, SourceError
 

@@ -13,9 +13,9 @@ from urllib.parse import quote
 from uuid import UUID
 
 from birchstream_connectors.kafka.avro import AvroDecoder
-from birchstream_connectors.kafka.cluster import Outage
 from birchstream_connectors.kafka.connection import reveal, tls_context
 from birchstream_connectors.kafka.options import KafkaOptions
+from birchstream_connectors.kafka.outages import Outage
 from birchstream_connectors.source import SourceError
 
 RETRY_SECONDS = 0.5

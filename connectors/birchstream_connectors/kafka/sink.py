@@ -15,13 +15,14 @@ import pyarrow.compute as pc
 from kafka import errors
 from kafka.protocol.producer import ProduceRequest
 
+from birchstream_connectors.cells import as_json, plain_value
 from birchstream_connectors.kafka import kernels
 from birchstream_connectors.kafka.batches import write_batch
-from birchstream_connectors.kafka.cluster import Cluster, MissingTopic, Outage, Partition
+from birchstream_connectors.kafka.cluster import Cluster, MissingTopic, Partition
 from birchstream_connectors.kafka.connection import Unavailable, check
 from birchstream_connectors.kafka.options import KafkaOptions
+from birchstream_connectors.kafka.outages import Outage
 from birchstream_connectors.records import unpack
-from birchstream_connectors.sinks.cells import as_json, plain_value
 from birchstream_connectors.source import SourceError
 
 BATCH_BYTES = 900_000

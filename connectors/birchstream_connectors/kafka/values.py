@@ -8,48 +8,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from birchstream_connectors.json_records import Decoded, JsonDecoder
-from birchstream_connectors.kafka.arrow_values import decode_arrow, stack
+from birchstream_connectors.json_records import JsonDecoder
+from birchstream_connectors.kafka.arrow_values import ARROW_MAGICS, decode_arrow
 from birchstream_connectors.kafka.avro import AvroDecoder
+from birchstream_connectors.kafka.guesses import explained
 from birchstream_connectors.kafka.options import KafkaOptions
 from birchstream_connectors.kafka.registry import Registry
-from birchstream_connectors.records import unpack
+from birchstream_connectors.records import Decoded, unpack
+from birchstream_connectors.schemas import stack
 from birchstream_connectors.source import SourceError
 
-ARROW_MAGICS = (b"\xff\xff\xff\xff", b"ARROW1")
 PREFIX_BYTES = {0: 5, 1: 17}
 """The Schema Registry's prefix, by its first byte: a 4-byte id or a 16-byte GUID follows."""
 MARKED = np.isin(np.arange(256), [*PREFIX_BYTES, *(magic[0] for magic in ARROW_MAGICS)])
-
-SIGNATURES = {
-    (b"\x00", b"\x01"): "Avro or Protobuf behind a Schema Registry's prefix (see --schema-registry)",
-    (b"\x1f\x8b",): "gzip data",
-    (b"\x28\xb5\x2f\xfd",): "zstd data",
-    (b"\x04\x22\x4d\x18",): "lz4 data",
-    (b"Obj\x01",): "a whole Avro file",
-    (b"\xc3\x01",): "Avro's single-object encoding",
-    (b"PAR1",): "a Parquet file",
-    (b"\xac\xed",): "a serialized Java object",
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a Python pickle",
-    (b"\xff\xfe", b"\xfe\xff", b"{\x00"): "UTF-16 text",
-    (b"<",): "XML",
-    (b"eyJ",): "JSON in base64",
-    ARROW_MAGICS: "Arrow IPC",
-    tuple(bytes([first]) for first in (*range(0x81, 0x90), 0xDE)): "MessagePack",
-    tuple(bytes([first]) for first in range(0xA1, 0xB8)): "CBOR",
-}
-
-
-def looks_like(head: bytes) -> str | None:
-    """A guess at the encoding of a value that was refused; None if it starts as JSON does."""
-    for magics, name in SIGNATURES.items():
-        if head.startswith(magics):
-            return name
-    if head.lstrip()[:1] in b'{["' or head.strip() in (b"null", b"true", b"false"):
-        return None
-    if "".join(head.decode(errors="surrogateescape")[:-3].split()).isprintable():
-        return "delimited text, such as CSV" if any(mark in head for mark in b",;\t") else "plain text"
-    return "binary data, such as Protobuf, or Avro without its schema (see --avro-schema)"
 
 
 class ValueDecoder:
@@ -95,7 +66,7 @@ class ValueDecoder:
     def _prefixed(self, values: pa.LargeBinaryArray, size: int, topic: str) -> Iterator[tuple[np.ndarray, Decoded]]:
         bodies = pc.binary_replace_slice(values, 0, size, b"")
         if self._registry is None or self._format == "json":
-            yield np.arange(len(values)), _explained(self._json(bodies, topic), values)
+            yield np.arange(len(values)), explained(self._json(bodies, topic), values)
             return
         prefixes = pc.binary_slice(values, 0, size).dictionary_encode()
         for code, prefix in enumerate(prefixes.dictionary.to_pylist()):
@@ -107,20 +78,12 @@ class ValueDecoder:
                 yield indices, schema.avro.decode(some) if schema.avro else self._json(some, topic)
 
     def _plain(self, values: pa.LargeBinaryArray, topic: str) -> Decoded:
-        return _explained(self._avro.decode(values) if self._avro else self._json(values, topic), values)
+        return explained(self._avro.decode(values) if self._avro else self._json(values, topic), values)
 
     def _json(self, values: pa.LargeBinaryArray, topic: str) -> Decoded:
         """A JSON decoder learns a topic's schema, and serves one thread."""
         decoders = vars(self._local).setdefault("decoders", defaultdict(JsonDecoder))
         return decoders[topic].decode(values)
-
-
-def _explained(decoded: Decoded, values: pa.LargeBinaryArray) -> Decoded:
-    if not decoded.reasons:
-        return decoded
-    guesses = map(looks_like, pc.binary_slice(values.take(decoded.bad), 0, 48).to_pylist())
-    pairs = zip(decoded.reasons, guesses, strict=True)
-    return decoded._replace(reasons=[f"{why}: it looks like {guess}" if guess else why for why, guess in pairs])
 
 
 def _merge(parts: list[tuple[np.ndarray, Decoded]]) -> Decoded:

@@ -12,9 +12,9 @@ from typing import IO, Any, Self
 
 import pyarrow as pa
 
+from birchstream_connectors.cells import plain_value
 from birchstream_connectors.files.formats import FORMATS, extension
 from birchstream_connectors.locations import locate
-from birchstream_connectors.sinks.cells import plain_value
 from birchstream_connectors.sinks.writers import WRITERS, Writer
 from birchstream_connectors.source import SourceError
 from birchstream_connectors.tables import plain, slices

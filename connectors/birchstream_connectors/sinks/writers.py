@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from birchstream_connectors.cells import as_json, csv_lines, joined
 from birchstream_connectors.limits import MAX_RECORD_BYTES
 from birchstream_connectors.records import unpack
-from birchstream_connectors.sinks.cells import as_json, csv_lines, joined
-from birchstream_connectors.sinks.schemas import conformed, widened
+from birchstream_connectors.schemas import conformed, widened
 
 
 class Writer(Protocol):

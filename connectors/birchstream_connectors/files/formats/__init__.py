@@ -56,9 +56,7 @@ def codec_of(head: bytes) -> str | None:
     return next((codec for codec, magic in CODECS.items() if re.match(magic, head)), None)
 
 
-def decompressed(raw: Any, codec: str | None) -> Any:
-    if codec is None:
-        return raw
+def decompressed(raw: Any, codec: str) -> Any:
     return lzma.open(raw) if codec == "xz" else pa.CompressedInputStream(raw, codec)
 
 

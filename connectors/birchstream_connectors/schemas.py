@@ -1,8 +1,10 @@
 """One schema for chunks whose columns and types differ."""
 
+from functools import reduce
+
 import pyarrow as pa
 
-from birchstream_connectors.sinks.cells import TEXT, as_text
+from birchstream_connectors.cells import TEXT, as_text
 
 
 def widened(old: pa.Schema, new: pa.Schema) -> pa.Schema:
@@ -57,3 +59,12 @@ def _conformed(values: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Arra
             values.offsets, _conformed(values.values, kind.value_type), mask=values.is_null()
         )
     return values.cast(kind, safe=not pa.types.is_floating(kind))
+
+
+def stack(tables: list[pa.Table]) -> pa.Table:
+    """Concatenate. A column that some tables lack is null there, and one whose types conflict becomes text."""
+    tables = [table for table in tables if table.num_rows] or [pa.table({})]
+    if all(table.schema == tables[0].schema for table in tables):
+        return pa.Table.from_batches([batch for table in tables for batch in table.to_batches()], tables[0].schema)
+    schema = reduce(widened, (table.schema for table in tables))
+    return pa.concat_tables(conformed(table, schema) for table in tables)
