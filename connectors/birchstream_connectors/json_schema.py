@@ -59,20 +59,15 @@ class Plan:
         if kinds in SCALARS:
             return SCALARS[kinds]
 
-        # A placeholder among objects becomes null, or it would hide every field of its neighbours.
-        if 2 * counts[js.OBJECT] > counts.sum():
+        if kinds == {js.OBJECT}:
             members = self._members(field, named=True)
             sparse = 2 * self._uses[members].sum() < counts[js.OBJECT] * len(members)
             if not (sparse and len(members) > min(MAP_KEYS, self._room)) and len(members) <= MAX_COLUMNS:
                 self._room -= len(members)
-                self._edit(field, kinds - {js.OBJECT}, js.BLANK)
                 return self._struct(members)
         elif kinds == {js.ARRAY}:
             elements = self._members(field, named=False).tolist()
             return pa.list_(self._type(elements) if elements else pa.null())
-        self._edit(field, kinds - {js.STRING}, js.QUOTE)
+        for kind in kinds - {js.STRING}:
+            self.edits[field, kind] = js.QUOTE
         return pa.string()
-
-    def _edit(self, field: list[int], kinds: frozenset[int], edit: int) -> None:
-        for kind in kinds:
-            self.edits[field, kind] = edit

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -11,6 +11,7 @@ from birchstream_connectors import kafka
 from birchstream_connectors.files.file_source import FileSource
 from birchstream_connectors.files.pipe_source import PipeSource
 from birchstream_connectors.files.shares import Share
+from birchstream_connectors.kafka.address import parse_url
 from birchstream_connectors.options import SourceOptions
 from birchstream_connectors.source import Chunk, Positions, Source, SourceError
 
@@ -48,6 +49,9 @@ def _sorted_out(specs: Spec | Sequence[Spec]) -> tuple[list[str], list[str], lis
     if not names or "" in names:
         raise SourceError('name a source: a file, folder, glob or URL, or "-" for standard input')
     topics = [name for name in names if name.startswith("kafka://")]
+    uses = Counter(topic for url in topics for topic in parse_url(url)[1])
+    if twice := [topic for topic, count in uses.items() if count > 1]:
+        raise SourceError(f"the topic {twice[0]!r} is in two URLs, but a store has one position for each topic name")
     pipes = [name for name in names if name in ("-", "/dev/stdin") or _is_pipe(name)]
     return [name for name in names if name not in topics and name not in pipes], pipes, topics
 

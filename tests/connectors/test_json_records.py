@@ -58,7 +58,8 @@ def test_a_bad_value_is_refused_and_its_neighbours_go_on(poison, reason, warm):
         (["9223372036854775807"], [2**63 - 1]),
         (["1", "9223372036854775808"], ["1", "9223372036854775808"]),
         (["1", "2", '{"k":["\\""]}'], ["1", "2", '{"k":["\\""]}']),
-        (['{"x":1}', '{"x":"n/a"}', '"none"'], [{"x": "1"}, {"x": "n/a"}, None]),
+        (['{"x":1}', '{"x":"n/a"}', "null"], [{"x": "1"}, {"x": "n/a"}, None]),
+        (['{"x":1}', '{"x":2}', '"none"', '{"x":3}', "7"], ['{"x":1}', '{"x":2}', "none", '{"x":3}', "7"]),
         (["[1,2]", "[3,4.5]", "[]"], [[1, 2], [3, 4.5], []]),
         (["[1,2]", '"n/a"'], ["[1,2]", "n/a"]),
     ],
@@ -117,14 +118,14 @@ def reference(text):
     return document if isinstance(document, dict) else None
 
 
-def agrees(got, wanted, among_objects):
+def agrees(got, wanted):
     if isinstance(got, str) and not isinstance(wanted, str):
         return json.loads(got) == wanted
     if isinstance(got, dict):
-        return wanted.keys() <= got.keys() and all(agrees(got[key], wanted.get(key), among_objects) for key in got)
+        return wanted.keys() <= got.keys() and all(agrees(got[key], wanted.get(key)) for key in got)
     if isinstance(got, list):
-        return all(agrees(*pair, among_objects) for pair in zip(got, wanted, strict=True))
-    return got == wanted or (got is None and among_objects)
+        return all(agrees(*pair) for pair in zip(got, wanted, strict=True))
+    return got == wanted
 
 
 @settings(max_examples=300, deadline=None, derandomize=True, database=None)
@@ -135,4 +136,4 @@ def test_agrees_with_the_standard_library_however_batches_are_cut(batches):
         decoded, wanted = decode(values, decoder), [reference(value) for value in values]
         assert decoded.kept.tolist() == [index for index, document in enumerate(wanted) if document is not None]
         for row, index in zip(decoded.table.to_pylist(), decoded.kept, strict=True):
-            assert agrees(row, wanted[index], "struct" in str(decoded.table.schema))
+            assert agrees(row, wanted[index])

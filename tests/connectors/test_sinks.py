@@ -1,5 +1,8 @@
+import bz2
 import csv
+import gzip
 import json
+import lzma
 import uuid
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -109,6 +112,11 @@ def test_a_file_appears_whole_or_not_at_all(tmp_path, name):
         raise KeyboardInterrupt
     assert list(tmp_path.iterdir()) == [path]
     assert read(path).rows == [{"a": 1, "b": "x"}]
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("xz", lzma), ("gzip", gzip), ("GZ", gzip), ("bz2", bz2)])
+def test_a_file_is_compressed_as_its_name_says(tmp_path, suffix, module):
+    assert module.decompress(written(tmp_path / f"t.csv.{suffix}", [{"a": 1}]).read_bytes()) == b"a\n1\n"
 
 
 def test_alerts_are_appended_even_after_a_torn_line(tmp_path):

@@ -9,6 +9,7 @@ from pyarrow.fs import FileType
 from birchstream_connectors.files.background import PATIENCE
 from birchstream_connectors.files.chunks import READ_ERRORS, chunk_of, heartbeat
 from birchstream_connectors.files.listing import WILDCARD, File, Listing
+from birchstream_connectors.files.moves import Moves
 from birchstream_connectors.files.resuming import rest_of
 from birchstream_connectors.files.shares import Share
 from birchstream_connectors.locations import locate
@@ -41,7 +42,7 @@ class FileSource:
     def read(self, positions: Positions) -> Iterator[Chunk]:
         self._share.check(positions)
         remote = any(listing.location.origin for listing in self._listings)
-        cursors = dict(positions)
+        cursors, moves = dict(positions), Moves(positions)
         visited: dict[str, File] = {}
         failing: dict[File, float] = {}
         while not self._closed.is_set():
@@ -53,8 +54,12 @@ class FileSource:
                 key, reached = self._share.key(file.name), reached + file.size
                 if visited.get(key) == file:
                     continue
+                if key in cursors or self._share.parts > 1:
+                    pieces = rest_of(file, cursors.get(key, {}), self._options, self._share, key in visited)
+                else:
+                    pieces = moves.rest_of(file, self._options)
                 try:
-                    for piece in rest_of(file, cursors.get(key, {}), self._options, self._share, key in visited):
+                    for piece in pieces:
                         cursors[key] = piece.cursor
                         progress = (reached - file.size * (1 - (piece.share or 0))) / total
                         yield chunk_of(
@@ -63,6 +68,7 @@ class FileSource:
                         if self._closed.is_set():
                             return
                     visited[key] = file
+                    moves.note(key, cursors.get(key, {}))
                 except READ_ERRORS as error:
                     # A file that is still being written looks damaged.
                     waited = time.monotonic() - failing.setdefault(file, time.monotonic())

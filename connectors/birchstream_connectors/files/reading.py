@@ -17,6 +17,10 @@ Cursor = dict[str, Any]
 """Where a reader stands in one file, as JSON values."""
 
 
+class Changed(SourceError):
+    """A file is not the one that its cursor was taken in. Raised before any of it is read."""
+
+
 @dataclass(frozen=True)
 class Reading:
     name: str
@@ -34,9 +38,9 @@ class Reading:
     groups: slice = field(default_factory=lambda: slice(0, None, 1))
     """The row groups to read."""
 
-    def changed(self) -> SourceError:
-        return SourceError(
-            f"{self.name} has changed since {self.cursor['rows']:,} of its rows were read, and not only by growing. "
+    def changed(self, how: str = "has changed, and not only by growing,") -> Changed:
+        return Changed(
+            f"{self.name} {how} since {self.cursor['rows']:,} of its rows were read. "
             "Give the new file another name, or use a new store."
         )
 

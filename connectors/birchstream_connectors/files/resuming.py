@@ -1,6 +1,6 @@
 """One file from its cursor on, once it is sure to be the file that the cursor was taken in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -13,15 +13,16 @@ from birchstream_connectors.files.reading import Cursor, Piece, Reading
 from birchstream_connectors.files.shares import Share
 from birchstream_connectors.options import SourceOptions
 
-WHOLE_CHECK_BYTES = 64 << 20
 WATCHED_CHECK_BYTES = 16 << 20
 """A followed file that grows past this size is no longer checked from its start at every look."""
-PROBE_BYTES = 1 << 18
+SHARED_CHECK_BYTES = 64 << 20
+"""A larger file that workers divide has no fingerprint, since each would have to read all of it."""
+BLOCK_BYTES = 1 << 18
 
 
 def rest_of(file: File, cursor: Cursor, options: SourceOptions, share: Share, watched: bool) -> Iterator[Piece]:
     """What is left of `share` in the file, and last an empty piece that marks it as done."""
-    stamp = {"size": file.size, "modified": file.modified}
+    stamp: Cursor = {"size": file.size, "modified": file.modified}
     unchanged = file.modified is not None and stamp.items() <= cursor.items()
     groups = share.groups(file.name)
     divisible = formats.extension(file.name) in formats.FORMATS["parquet"].extensions
@@ -45,15 +46,16 @@ def rest_of(file: File, cursor: Cursor, options: SourceOptions, share: Share, wa
             groups=groups if divisible else Share().groups(file.name),
         )
         # A text reader checks its own past, byte for byte.
-        if (
-            cursor.get("rows")
-            and not unchanged
-            and (binary or "fingerprint" in cursor)
-            and _fingerprint(file, cursor["size"]) != cursor.get("fingerprint")
-        ):
-            raise reading.changed()
-        if binary:
-            stamp["fingerprint"] = cursor["fingerprint"] if unchanged else _fingerprint(file, file.size)
+        if cursor.get("rows") and not unchanged and (binary or "bytes" not in cursor):
+            if cursor.get("fingerprint") is None:
+                raise reading.changed("may have changed (it has been written to)")
+            if _fingerprint(file, raw, cursor["size"]) != cursor["fingerprint"]:
+                raise reading.changed()
+        if binary and unchanged:
+            stamp["fingerprint"] = cursor["fingerprint"]
+        elif binary:
+            costly = reading.groups.step > 1 and file.size > SHARED_CHECK_BYTES and not file.location.origin
+            stamp["fingerprint"] = None if costly else _fingerprint(file, raw, file.size)
         last = {"rows": 0} | cursor
         for piece in formats.read_as(format, reading):
             last = piece.cursor | stamp
@@ -71,16 +73,13 @@ def _with_partition(table: pa.Table, file: File) -> pa.Table:
     return table
 
 
-def _fingerprint(file: File, size: int) -> int:
-    """A checksum of the first `size` bytes: of all if that is cheap, else of probes that include both ends."""
-    whole_up_to, probes = (2 * PROBE_BYTES, 2) if file.location.origin else (WHOLE_CHECK_BYTES, 64)
-    starts: Sequence[int] = range(0, size, PROBE_BYTES)
-    if size > whole_up_to:
-        starts = np.linspace(0, size - PROBE_BYTES, probes).astype(np.int64).tolist()
+def _fingerprint(file: File, raw: pa.NativeFile, size: int) -> int | str | None:
+    """A checksum of the first `size` bytes. Of a remote file, the store's own tag for its content, if it has one."""
+    if file.location.origin:
+        tags = {key.lower(): value for key, value in raw.metadata().items()}
+        return tags.get("etag", b"").decode() or None
     checksum = 0
-    with file.location.filesystem.open_input_file(file.path) as raw:
-        if size > raw.size():
-            return -1
-        for start in starts:
-            checksum = crc32c(raw.read_at(min(PROBE_BYTES, size - start), start), checksum)
+    with pa.OSFile(file.path) as own:  # the reader's place in `raw` must not move
+        for start in range(0, size, BLOCK_BYTES):
+            checksum = crc32c(own.read(min(BLOCK_BYTES, size - start)), checksum)
     return checksum

@@ -21,7 +21,7 @@ class Share(NamedTuple):
         """Refuse positions from another division, under which rows would count twice."""
         for key, position in positions.items():
             parts = int(key.rpartition("/")[2]) if SHARE_SUFFIX.search(key) else 1
-            if _of_file(position) and parts != self.parts:
+            if of_file(position) and parts != self.parts:
                 raise SourceError(f"this store's files were divided among {parts} workers, not {self.parts}")
 
     def groups(self, name: str) -> slice:
@@ -50,12 +50,12 @@ def _by_stream(positions: Positions) -> dict[str, list[dict[str, Any]]]:
     for key, position in positions.items():
         if isinstance(position, dict) and "topic_id" in position:
             streams[key] = [position]
-        elif _of_file(position) and position.get("rows"):
+        elif of_file(position) and position.get("rows"):
             streams.setdefault(SHARE_SUFFIX.sub("", key), []).append(position)
     return streams
 
 
-def _of_file(position: Any) -> bool:
+def of_file(position: Any) -> bool:
     return isinstance(position, dict) and {"rows", "size", "modified"} <= position.keys()
 
 
@@ -65,7 +65,7 @@ def _meet(a: dict[str, Any], b: dict[str, Any]) -> bool:
         return one_topic and max(a.get("first", 0), b.get("first", 0)) < min(a.get("offset", 0), b.get("offset", 0))
     # One path on two machines may be two files.
     for length, checksum in (("size", "fingerprint"), ("sample", "head")):
-        if checksum in a and checksum in b and a[length] == b[length] and a[checksum] != b[checksum]:
+        if None not in (a.get(checksum), b.get(checksum)) and a[length] == b[length] and a[checksum] != b[checksum]:
             return False
     if "groups" in a and "groups" in b:
         return a["size"] == b["size"] and not set(range(*a["groups"])).isdisjoint(range(*b["groups"]))

@@ -3,12 +3,13 @@
 import numpy as np
 import pyarrow as pa
 
-from birchstream_connectors.limits import MAX_CELLS
+from birchstream_connectors.kafka.arrow_size import FILE_MAGIC, expanded_size
+from birchstream_connectors.limits import MAX_CELLS, MAX_EXPANDED_BYTES
 from birchstream_connectors.records import Decoded
 from birchstream_connectors.schemas import stack
 from birchstream_connectors.tables import plain
 
-ARROW_MAGICS = (b"\xff\xff\xff\xff", b"ARROW1")
+ARROW_MAGICS = (b"\xff\xff\xff\xff", FILE_MAGIC)
 
 
 class TooMuch(Exception):
@@ -19,13 +20,13 @@ def decode_arrow(values: pa.LargeBinaryArray) -> Decoded:
     tables, rows, bad, reasons = [], np.zeros(len(values), np.int64), [], []
     cells = size = 0
     for index, value in enumerate(values):
-        if cells > MAX_CELLS or size > 8 * MAX_CELLS:
+        if cells > MAX_CELLS or size > MAX_EXPANDED_BYTES:
             raise TooMuch
         try:
             tables.append(_read(value.as_buffer()))
             rows[index] = tables[-1].num_rows
             cells, size = cells + _cells(tables[-1]), size + tables[-1].get_total_buffer_size()
-        except (pa.ArrowException, OSError, ValueError) as error:
+        except (pa.ArrowException, OSError, EOFError, ValueError) as error:
             bad.append(index)
             reasons.append(f"not valid Arrow IPC: {str(error)[:200]}")
     return Decoded(stack(tables), np.repeat(np.arange(len(values)), rows), np.array(bad, np.int64), reasons)
@@ -34,8 +35,10 @@ def decode_arrow(values: pa.LargeBinaryArray) -> Decoded:
 def _read(value: pa.Buffer) -> pa.Table:
     if value.address % 8:  # Arrow's kernels expect aligned buffers.
         value = pa.py_buffer(value.to_pybytes())
-    opener = pa.ipc.open_file if value[:6].to_pybytes() == b"ARROW1" else pa.ipc.open_stream
-    table = opener(value).read_all()
+    is_file = value[: len(FILE_MAGIC)].to_pybytes() == FILE_MAGIC
+    if expanded_size(value, is_file) > MAX_EXPANDED_BYTES:
+        raise ValueError(f"more than the limit of {MAX_EXPANDED_BYTES >> 20} MiB once decompressed")
+    table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(value).read_all()
     if _cells(table) > MAX_CELLS:
         raise ValueError(f"more than the limit of {MAX_CELLS:,} cells")
     table.validate(full=True)

@@ -11,10 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from birchstream_connectors.kafka import kernels
 from birchstream_connectors.kafka.compression import CODECS, FAILURES
 from birchstream_connectors.kafka.kernels import HEADER_BYTES, LENGTH_END
+from birchstream_connectors.limits import MAX_EXPANDED_BYTES
 from birchstream_connectors.records import spans, unpack
-
-MAX_BATCH_BYTES = 256 << 20
-"""The most that one batch may decompress to."""
 
 HEADER = np.dtype(
     [
@@ -105,7 +103,7 @@ def read_batches(
     if (codecs := headers["attributes"][live] & CODEC).any():
         data, edges = _decompress(data, starts, ends, codecs, budget)
         if len(edges) == 1:
-            return up_to(live[0], f"cannot be decompressed within {MAX_BATCH_BYTES >> 20} MiB")
+            return up_to(live[0], f"cannot be decompressed within {MAX_EXPANDED_BYTES >> 20} MiB")
         if len(edges) <= len(live):
             live, last = live[: len(edges) - 1], live[len(edges) - 1] - 1
         starts, ends = edges[:-1], edges[1:]
@@ -172,7 +170,7 @@ def _decompress(
     data: np.ndarray, starts: np.ndarray, ends: np.ndarray, codecs: np.ndarray, budget: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The batches' records end to end, and their edges, as far as they decompress and the budget goes."""
-    out, edges = np.empty(MAX_BATCH_BYTES, np.uint8), [0]  # Only the pages that get written take memory.
+    out, edges = np.empty(MAX_EXPANDED_BYTES, np.uint8), [0]  # Only the pages that get written take memory.
     for start, end, codec in zip(starts.tolist(), ends.tolist(), codecs.tolist(), strict=True):
         try:
             edges.append(edges[-1] + CODECS[codec](data[start:end], out[edges[-1] :]))

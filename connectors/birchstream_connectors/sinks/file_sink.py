@@ -1,6 +1,7 @@
 """A file, or standard output, that takes tables or alerts."""
 
 import json
+import lzma
 import os
 import shutil
 import sys
@@ -13,7 +14,7 @@ from typing import IO, Any, Self
 import pyarrow as pa
 
 from birchstream_connectors.cells import plain_value
-from birchstream_connectors.files.formats import FORMATS, extension
+from birchstream_connectors.files.formats import CODEC_SUFFIXES, FORMATS, extension
 from birchstream_connectors.locations import locate
 from birchstream_connectors.sinks.writers import WRITERS, Writer
 from birchstream_connectors.source import SourceError
@@ -133,9 +134,10 @@ class FileSink:
         return sys.stdout.buffer if self._target == "-" else self._resources.enter_context(open(self._target, "ab"))
 
     def _publish(self, draft: Path) -> None:
-        if self._path.suffix in (".gz", ".bz2", ".zst", ".lz4"):
-            packed = draft.with_suffix(self._path.suffix)
-            with draft.open("rb") as source, pa.output_stream(packed) as sink:
+        if codec := CODEC_SUFFIXES.get(self._path.suffix[1:].lower()):
+            packed = draft.with_suffix(".packed")
+            sink = lzma.open(packed, "wb") if codec == "xz" else pa.output_stream(packed, codec)  # noqa: SIM115
+            with sink, draft.open("rb") as source:
                 shutil.copyfileobj(source, sink, 1 << 20)
             draft = packed
         if self._location.origin:

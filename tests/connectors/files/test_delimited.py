@@ -80,6 +80,8 @@ def test_a_variant_gives_the_clean_result(parse, name):
         ("PAR1,b\n1,2\n", [{"PAR1": 1, "b": 2}]),
         ("n,tags\n1,a|b|c\n2,d|e|f\n", [{"n": 1, "tags": "a|b|c"}, {"n": 2, "tags": "d|e|f"}]),
         ('n,size\n1,5" pipe\n2,6" pipe\n', [{"n": 1, "size": '5" pipe'}, {"n": 2, "size": '6" pipe'}]),
+        ("x,y\n[m],[kg]\n1,2\n", [{"x": "[m]", "y": "[kg]"}, {"x": "1", "y": "2"}]),
+        ("k,x\na,n/a\nb,2\n", [{"k": "a", "x": "n/a"}, {"k": "b", "x": "2"}]),
         ("a,b\n", []),
         ("\n\n", []),
         ("", []),
@@ -149,6 +151,23 @@ def test_doubt_names_the_flag_that_settles_it(parse, content, message, options, 
     with pytest.raises(SourceError, match=message):
         parse(content)
     assert parse(content, **options).rows == rows
+
+
+@pytest.mark.parametrize(
+    "title", ["Sales report, May\n", "Exported:,2024-01-02\n", "Year,2024\n", "Shop:,Oslo\nBy:,Ann\n", "Report\nA, b\n"]
+)
+def test_a_title_of_two_cells_above_two_columns(parse, title):
+    result = parse(title + "x,y\n1,2\n3,4\n")
+    assert (result.rows, result.rejected) == ([{"x": 1, "y": 2}, {"x": 3, "y": 4}], [])
+
+
+@pytest.mark.parametrize("title", ["Station,Oslo", "Year,2024"])
+def test_a_title_that_may_be_a_header_or_data_is_asked_about(parse, title):
+    content = f"{title}\nname,x\na,1\nb,2\n"
+    with pytest.raises(SourceError, match=f"'{title}' may be a title.*--skip-rows 1; if not, --header"):
+        parse(content)
+    assert parse(content, skip_rows=1).column("x") == [1, 2]
+    assert parse(content, header=True).column(title.split(",")[0]) == ["name", "a", "b"]
 
 
 def test_options_overrule_the_first_lines(parse):

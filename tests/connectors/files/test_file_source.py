@@ -2,11 +2,14 @@ import gzip
 import json
 import lzma
 import os
+import shutil
 from contextlib import closing
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
@@ -72,6 +75,40 @@ def test_a_touched_file_is_skipped_and_a_changed_one_refused(tmp_path, name):
     for other in ([*numbers[:15_000], 99_999, *numbers[15_001:]], numbers[:-1], [5, *numbers], []):
         with pytest.raises(SourceError, match="has changed"):
             read(write(path, other), positions)
+
+
+def test_an_edit_of_one_byte_in_a_large_file_is_noticed(tmp_path):
+    path = tmp_path / "t.arrow"
+    pyarrow.feather.write_feather(pa.table({"n": np.zeros(9_000_000)}), path, "uncompressed")
+    positions = next(open_source(path).read({})).positions
+    with path.open("r+b") as file:
+        file.seek(600_000)
+        file.write(b"\1")
+    with pytest.raises(SourceError, match="has changed"):
+        next(open_source(path).read(positions))
+
+
+@pytest.mark.parametrize("name", [*NAMES, "t.csv.gz"])
+def test_a_moved_file_is_not_read_again(tmp_path, name):
+    path = write(tmp_path / name, range(70_000))
+    first = next(open_source(path).read({}))
+    moved = path.rename(tmp_path / f"old-{name}")
+    rest = read(moved, first.positions)
+    assert rest.column("n") == list(range(first.table.num_rows, 70_000))
+    write(path, [1])
+    positions = rest.positions | first.positions
+    assert read(moved.rename(tmp_path / f"older-{name}"), positions).rows == []
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.arrow"])
+def test_another_file_of_the_same_size_and_time_is_new(tmp_path, name):
+    gone, other = write(tmp_path / name, [1, 2]), write(tmp_path / f"other-{name}", [1, 3])
+    for path in (gone, other):
+        os.utime(path, (1, 1))
+    positions = read(gone).positions
+    assert read(shutil.copy2(gone, tmp_path / f"copy-{name}"), positions).column("n") == [1, 2]
+    gone.unlink()
+    assert read(other, positions).column("n") == [1, 3]
 
 
 @pytest.mark.parametrize(

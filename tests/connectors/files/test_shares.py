@@ -1,3 +1,4 @@
+import os
 import pickle
 from itertools import combinations
 
@@ -6,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from birchstream_connectors import SourceError, SourceOptions, overlap, split_source
+from birchstream_connectors.files import resuming
 from tests.connectors.reading import drain, read
 
 
@@ -75,3 +77,15 @@ def test_partitions_overlap_where_their_offsets_do(other, shared):
 def test_standard_input_cannot_be_divided():
     with pytest.raises(SourceError, match="standard input"):
         split_source("-", SourceOptions(), 2)
+
+
+def test_a_large_divided_file_is_refused_once_it_is_written_to(tmp_path, monkeypatch):
+    monkeypatch.setattr(resuming, "SHARED_CHECK_BYTES", 0)
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table({"n": range(4)}), path, row_group_size=1)
+    opener = split_source(path, SourceOptions(), 2)[0]
+    positions = drain(opener()).positions
+    assert drain(opener(), positions).rows == [] and overlap(positions, read(path).positions) == str(path)
+    os.utime(path, (1, 1))
+    with pytest.raises(SourceError, match="may have changed"):
+        drain(opener(), positions)

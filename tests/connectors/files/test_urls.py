@@ -3,7 +3,9 @@
 import io
 import json
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
@@ -59,6 +61,24 @@ def test_writes(url):
     with open_sink(url("out/labels.csv.gz")) as sink:
         sink.write(pa.table({"n": [7]}))
     assert read(url("out")).rows == [{"n": 7}]
+
+
+def test_an_object_that_is_written_again_is_checked_whole(url):
+    def upload(middle):
+        values = np.zeros(200_000)
+        values[100_000] = middle
+        location = locate(url("again.arrow"))
+        with location.filesystem.open_output_stream(location.path) as file:
+            pyarrow.feather.write_feather(pa.table({"n": values}), file, "uncompressed")
+
+    upload(0)
+    [(name, position)] = read(url("again.arrow")).positions.items()
+    earlier = {name: position | {"modified": 1}}
+    upload(0)
+    assert read(url("again.arrow"), earlier).rows == []
+    upload(1)
+    with pytest.raises(SourceError, match="has changed"):
+        read(url("again.arrow"), earlier)
 
 
 def test_an_error_names_the_object_but_no_credentials(url):

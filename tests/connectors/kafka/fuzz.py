@@ -71,6 +71,7 @@ def main(rounds):
     for name, decode, good in (
         ("avro", AvroDecoder(json.dumps(NESTED)).decode, datum),
         ("arrow", decode_arrow, ipc(table)),
+        ("arrow", decode_arrow, ipc(table, pa.ipc.new_file, compression="lz4")),
     ):
         for _ in range(rounds // 10):
             values = [damaged(good, chance) for _ in range(chance.choice([1, 5]))]

@@ -102,9 +102,9 @@ def avro(schema, datum):
     return out.getvalue()
 
 
-def ipc(table, writer=pa.ipc.new_stream):
+def ipc(table, writer=pa.ipc.new_stream, **options):
     out = io.BytesIO()
-    with writer(out, table.schema) as stream:
+    with writer(out, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as stream:
         stream.write(table)
     return out.getvalue()
 

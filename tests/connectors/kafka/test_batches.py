@@ -41,7 +41,7 @@ def test_batches_before_a_damaged_one_are_kept():
 def test_decompression_is_bounded(codec, monkeypatch):
     data = b"".join(batch(offset, [b" " * 100_000], codec) for offset in range(10))
     assert read_batches(data, 0, budget=250_000).next_offset == 3
-    monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 50_000)
+    monkeypatch.setattr(batches, "MAX_EXPANDED_BYTES", 50_000)
     with pytest.raises(UnreadableBatch, match="cannot be decompressed"):
         read_batches(data, 0)
 

@@ -137,7 +137,7 @@ def test_an_alert_does_not_wait_for_more_records_or_a_scheduled_checkpoint(broke
     with running(*run, "--checkpoint-every", "1h") as process:
         wait_for(lambda: consume(broker, alerts), process)
         [group] = birchstream.open(tmp_path / "store").anomalies().to_pylist()
-    assert group["reasons"][0]["column"] == "x"
+    assert (group["count"], [reason["column"] for reason in group["reasons"]]) == (30, ["x"])
 
 
 def test_a_partition_that_lags_by_days_gives_the_same_history(broker):

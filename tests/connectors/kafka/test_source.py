@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 from kafka.protocol.broker_version_data import BrokerVersionData
 
+from birchstream_connectors import open_source
 from birchstream_connectors.kafka import KafkaOptions, KafkaSink, KafkaSource, connection, partitions_of
 from birchstream_connectors.source import SourceError
 from tests.broker import free_port, java
@@ -342,3 +343,9 @@ def test_one_dead_address_among_the_brokers(broker):
     topic = broker.create_topic()
     produce(broker, topic, events(3))
     assert column(read_all(f"kafka://127.0.0.1:{free_port()},{broker.address}/{topic}")) == [0, 1, 2]
+
+
+def test_a_topic_name_in_two_urls_is_refused(broker):
+    topic, other = broker.create_topic(), broker.create_topic()
+    with pytest.raises(SourceError, match=f"{topic}' is in two URLs"):
+        open_source([broker.url(topic), f"{broker.url(other)},{topic}"])

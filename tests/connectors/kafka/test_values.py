@@ -8,6 +8,7 @@ import uuid
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -110,6 +111,27 @@ def test_arrow_values_that_expand_come_a_few_at_a_time(broker, monkeypatch):
     assert column(chunks) == list(range(20_000)) and max(len(chunk.table) for chunk in chunks) == 3000
     assert all(chunk.positions[chunk.stream]["offset"] > chunk.offsets[-1] for chunk in chunks if len(chunk.table))
     assert ["limit of 2,500 cells" in row["reason"] for row in rejected(chunks)] == [True]
+
+
+@pytest.mark.parametrize("writer", [pa.ipc.new_stream, pa.ipc.new_file])
+@pytest.mark.parametrize("in_dictionary", [False, True])
+def test_an_arrow_value_is_refused_before_it_expands(monkeypatch, writer, in_dictionary):
+    monkeypatch.setattr(arrow_values, "MAX_EXPANDED_BYTES", 1 << 20)
+    texts = [pa.array(["a" * size]) for size in (1_000_000, 20_000_000)]
+    tables = [pa.table({"text": text.dictionary_encode() if in_dictionary else text}) for text in texts]
+    values = pa.array([ipc(table, writer, compression="zstd") for table in tables], pa.large_binary())
+    pool = pa.default_memory_pool()
+    before = pool.total_bytes_allocated()
+    decoded = arrow_values.decode_arrow(values)
+    assert 1_000_000 < pool.total_bytes_allocated() - before < 20_000_000
+    assert decoded.table == tables[0] and "limit of 1 MiB" in decoded.reasons[0]
+
+
+@pytest.mark.parametrize("method", ["write_ipc", "write_ipc_stream"])
+def test_compressed_arrow_values_of_another_writer(method):
+    frame = pl.DataFrame({"n": [1, None], "kind": ["a", "b"]}, {"n": pl.Int64, "kind": pl.Categorical})
+    value = getattr(frame, method)(None, compression="lz4").getvalue()
+    assert arrow_values.decode_arrow(pa.array([value], pa.large_binary())).table.to_pylist() == frame.to_dicts()
 
 
 def test_avro_by_a_schema_file(broker, tmp_path):

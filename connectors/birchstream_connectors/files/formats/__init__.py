@@ -36,6 +36,7 @@ CODECS = {
     "bz2": rb"BZh\d1AY",
     "xz": rb"\xfd7zXZ",
 }
+CODEC_SUFFIXES = {codec: codec for codec in CODECS} | {"gz": "gzip", "zst": "zstd"}
 UNREADABLE = {
     rb"PK\x03\x04": "a zip archive or a workbook: unpack it, or save it as CSV",
     rb"\xd0\xcf\x11\xe0": "a workbook: save it as CSV",
@@ -48,7 +49,7 @@ HEAD_BYTES = 64
 
 def extension(name: str) -> str:
     """The lower-case extension, less any that names a compression or numbers a rotated log."""
-    bare = re.sub(r"(\.(gz|gzip|zst|zstd|lz4|bz2|xz|[\d-]+))+$", "", name.rpartition("/")[2].lower())
+    bare = re.sub(rf"(\.({'|'.join(CODEC_SUFFIXES)}|[\d-]+))+$", "", name.rpartition("/")[2].lower())
     return bare.rpartition(".")[2] if "." in bare else ""
 
 

@@ -8,7 +8,15 @@ from statistics import fmean, mode
 from typing import NamedTuple
 
 from birchstream_connectors.files.formats import delimited_scan
-from birchstream_connectors.files.formats.header import FIGURE, MAX_TITLE_ROWS, Row, column_names, filled_width, top_row
+from birchstream_connectors.files.formats.header import (
+    FIGURE,
+    MAX_TITLE_ROWS,
+    Row,
+    below_titles,
+    column_names,
+    filled_width,
+    top_row,
+)
 from birchstream_connectors.files.text import LINE_END
 from birchstream_connectors.limits import MAX_COLUMNS
 from birchstream_connectors.options import SourceOptions
@@ -51,6 +59,15 @@ def sniff(name: str, sample: bytes, options: SourceOptions) -> Dialect | None:
         raise SourceError(f"{name} has {width:,} columns; the limit is {MAX_COLUMNS:,}")
 
     top, named = top_row(rows, width, options)
+    if options.skip_rows is None and options.header is None:
+        lower, certain = below_titles(rows, top)
+        if not certain:
+            above = len(LINE_END.findall(sample, 0, rows[lower].start))
+            raise SourceError(
+                f"{name}: {_quoted(sample, rows[lower - 1])} may be a title above the header "
+                f"{_quoted(sample, rows[lower])}. If so, pass --skip-rows {above}; if not, --header or --no-header."
+            )
+        top, named = lower, named or lower > top
     header, body = rows[top], rows[top + named :]
     if not named and options.header is None and not all(row.cells[0].startswith("#") for row in rows[:top]):
         if (
@@ -98,7 +115,7 @@ def _rows(sample: bytes, start: int, delimiter: str, quote: str) -> list[Row]:
         except csv.Error:  # a cell past that module's limit of 128 kB
             cells = ["text"] * found
         if any(cells):
-            rows.append(Row(cells, start + first, start + end))
+            rows.append(Row(cells, start + first, start + end, delimiter == "," and ", " in line))
         n_cells += len(cells)
         if len(rows) >= 3 * MAX_TITLE_ROWS or (n_cells > SAMPLE_CELLS and len(rows) >= 10):
             break

@@ -9,6 +9,7 @@ from birchstream_connectors.tables import distinct
 MAX_TITLE_ROWS = 100
 FIGURE = re.compile(r"[-+\u2212(]?[$€£]?[.,]?\d[\d.,:/+ \xa0'TZ-]*([eE][-+]?\d+)?[%)]?")
 """Something like a number or a date, in any spelling: a value rather than a name."""
+NAME = re.compile(r"[^\W\d]")
 ABSENT = {"", "-", "?", "na", "n/a", "nan", "null", "none"}
 
 
@@ -16,6 +17,8 @@ class Row(NamedTuple):
     cells: list[str]
     start: int
     end: int
+    prose: bool
+    """Whether a space follows a comma, as in a sentence."""
 
 
 def top_row(rows: list[Row], width: int, options: SourceOptions) -> tuple[int, bool]:
@@ -56,6 +59,30 @@ def top_row(rows: list[Row], width: int, options: SourceOptions) -> tuple[int, b
         if fits and (unnamed == 0 or (not comment and 2 * unnamed < len(used))):
             return best, True
     return data, bool(options.header) or _numbered(rows[data:])
+
+
+def below_titles(rows: list[Row], top: int) -> tuple[int, bool]:
+    """In a table of two columns a title fits as well as a header. The likelier header, and whether that is certain.
+
+    A second row of names may also be the units, or a row of data with a word in place of its number.
+    """
+    while top + 2 < len(rows):
+        first, second, body = rows[top], rows[top + 1], [row.cells for row in rows[top + 2 :] if len(row.cells) >= 2]
+        if not body or filled_width(first.cells) != 2 or max(map(filled_width, [second.cells, *body[:3]])) != 2:
+            break
+        columns = [[cells[column] for cells in body] for column in range(2)]
+        names = zip(second.cells, columns, strict=False)
+        if sum(NAME.match(name) is not None and name.lower() not in ABSENT and name not in c for name, c in names) < 2:
+            break
+        numeric = sum(2 * _figures(column) > len(column) for column in columns)
+        label = first.cells[0].endswith(":") and not first.cells[1].endswith(":")
+        title = label or (first.prose and not second.prose) or (numeric == 2 and _figures(first.cells) == 1)
+        if not (title or numeric):
+            break
+        if not (title and numeric):
+            return top + 1, False
+        top += 1
+    return top, True
 
 
 def column_names(header: list[str], body: list[list[str]], width: int) -> list[str]:
