@@ -15,7 +15,7 @@ import pyarrow.json
 from birchstream_connectors import json_scan as js
 from birchstream_connectors.json_schema import Plan
 from birchstream_connectors.limits import MAX_COLUMNS, MAX_RECORD_BYTES
-from birchstream_connectors.records import TOO_LONG, Decoded, not_utf8, spans, unpack
+from birchstream_connectors.records import TOO_LONG, Decoded, arrow_copy, not_utf8, spans, unpack
 
 BLOCK_BYTES = 1 << 20
 ARROW_DOCUMENT_BYTES = 1_000_000
@@ -108,7 +108,7 @@ class JsonDecoder:
 
 def _parse(lines: np.ndarray, schema: pa.Schema, longest: int) -> pa.Table:
     return pyarrow.json.read_json(
-        pa.BufferReader(pa.py_buffer(lines)),
+        pa.BufferReader(arrow_copy(lines)),
         pyarrow.json.ReadOptions(block_size=max(BLOCK_BYTES, longest + 2), use_threads=len(lines) > BLOCK_BYTES),
         pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
     )

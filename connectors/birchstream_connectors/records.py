@@ -38,6 +38,16 @@ def unpack(values: pa.LargeBinaryArray) -> tuple[np.ndarray, np.ndarray]:
     return data, bounds - bounds[0]
 
 
+def arrow_copy(data: np.ndarray) -> pa.Buffer:
+    """The bytes in Arrow's own memory, for its threaded parsers.
+
+    Their threads may drop a buffer after the call has returned. If it is Python's, and Python is exiting, that aborts.
+    """
+    buffer = pa.allocate_buffer(len(data))
+    np.copyto(np.frombuffer(buffer, np.uint8), data)
+    return buffer
+
+
 def not_utf8(values: pa.LargeBinaryArray) -> list[int]:
     """The indices of the values that are not UTF-8."""
     text = values.view(pa.large_string())

@@ -82,6 +82,7 @@ def test_a_variant_gives_the_clean_result(parse, name):
         ('n,size\n1,5" pipe\n2,6" pipe\n', [{"n": 1, "size": '5" pipe'}, {"n": 2, "size": '6" pipe'}]),
         ("x,y\n[m],[kg]\n1,2\n", [{"x": "[m]", "y": "[kg]"}, {"x": "1", "y": "2"}]),
         ("k,x\na,n/a\nb,2\n", [{"k": "a", "x": "n/a"}, {"k": "b", "x": "2"}]),
+        ("k,x\na,inf\nb,2\n", [{"k": "a", "x": float("inf")}, {"k": "b", "x": 2}]),
         ("a,b\n", []),
         ("\n\n", []),
         ("", []),

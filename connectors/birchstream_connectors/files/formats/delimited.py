@@ -14,7 +14,7 @@ from birchstream_connectors.files.formats.header import FIGURE
 from birchstream_connectors.files.reading import Piece, Reading
 from birchstream_connectors.files.text import Parsed, Text
 from birchstream_connectors.limits import MAX_RECORD_BYTES
-from birchstream_connectors.records import TOO_LONG, not_utf8, spans
+from birchstream_connectors.records import TOO_LONG, arrow_copy, not_utf8, spans
 from birchstream_connectors.source import SourceError
 
 BLOCK_BYTES = 1 << 20
@@ -74,7 +74,7 @@ class Parser:
         table = pa.table({})
         if good.any():
             table = self._table(
-                pa.py_buffer(data),
+                arrow_copy(data),
                 lengths.max(),
                 bool((np.diff(records.lines) > 1).any() or self._quote.encode() in raws[-1].as_py()),
             )

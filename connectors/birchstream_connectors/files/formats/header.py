@@ -9,7 +9,7 @@ from birchstream_connectors.tables import distinct
 MAX_TITLE_ROWS = 100
 FIGURE = re.compile(r"[-+\u2212(]?[$€£]?[.,]?\d[\d.,:/+ \xa0'TZ-]*([eE][-+]?\d+)?[%)]?")
 """Something like a number or a date, in any spelling: a value rather than a name."""
-NAME = re.compile(r"[^\W\d]")
+NAME = re.compile(r"(?!inf(inity)?$)[^\W\d]", re.IGNORECASE)
 ABSENT = {"", "-", "?", "na", "n/a", "nan", "null", "none"}
 
 
