@@ -1,6 +1,7 @@
 """Records as spans of one buffer, and the table of those that were refused."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,16 @@ from birchstream_connectors.limits import MAX_RECORD_BYTES, RAW_BYTES
 from birchstream_connectors.source import REJECTED
 
 TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
+
+
+class Decoded(NamedTuple):
+    table: pa.Table
+    kept: np.ndarray
+    """The index of each row's value."""
+    bad: np.ndarray
+    """The indices of the other values."""
+    reasons: list[str]
+    """Why each of `bad` was refused."""
 
 
 def spans(data: bytes | memoryview | np.ndarray | pa.Buffer, bounds: np.ndarray) -> pa.LargeBinaryArray:
@@ -25,6 +36,16 @@ def unpack(values: pa.LargeBinaryArray) -> tuple[np.ndarray, np.ndarray]:
     data = np.frombuffer(buffer or b"", np.uint8)[bounds[0] : bounds[-1]]
     data.flags.writeable = False
     return data, bounds - bounds[0]
+
+
+def arrow_copy(data: np.ndarray) -> pa.Buffer:
+    """The bytes in Arrow's own memory, for its threaded parsers.
+
+    Their threads may drop a buffer after the call has returned. If it is Python's, and Python is exiting, that aborts.
+    """
+    buffer = pa.allocate_buffer(len(data))
+    np.copyto(np.frombuffer(buffer, np.uint8), data)
+    return buffer
 
 
 def not_utf8(values: pa.LargeBinaryArray) -> list[int]:
