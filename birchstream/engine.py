@@ -16,7 +16,7 @@ from birchstream.errors import AllRejectedError, BirchstreamError, DataError, Op
 from birchstream.history.parts import Checkpoint
 from birchstream.history.queries import Queries
 from birchstream.options import EngineOptions, parse
-from birchstream.results import unjudged
+from birchstream.results import joined
 from birchstream.stream import saving
 from birchstream.stream.feed import chunks_of, prefetched
 from birchstream.stream.interrupts import uninterrupted
@@ -49,17 +49,15 @@ class Engine(Queries):
         `position`, any JSON value, is checkpointed with the batch; a mapping updates the keys that it has. A batch
         is learned whole, with its position, or not at all.
         """
-        positions, keeper, results = as_positions(position), self._keeper, []
+        positions, keeper = as_positions(position), self._keeper
         with self._writing():
             chunks, several = chunks_of(batch, keeper.state.ledger.rows_read)
             with keeper.all_or_nothing(several), contextlib.nullcontext() if several else uninterrupted():
-                for chunk in chunks:
-                    keeper.make_room()
-                    results.append(self._consume(chunk))
+                results = [self._consume(chunk) for chunk in chunks]
                 keeper.state.ledger.move(positions)
                 keeper.changed(replayable=position is not None)
             keeper.keep_up(patient=False)
-        return results[0] if len(results) == 1 else pa.concat_tables(results or [unjudged(0)])
+        return joined(results)
 
     def run(
         self,
@@ -130,8 +128,12 @@ class Engine(Queries):
         return question(checkpoint)
 
     def _consume(self, chunk: Chunk, on_doubt: Callable[[bool], None] | None = None) -> pa.Table:
-        with self._keeper.all_or_nothing(self._keeper.state.ends_warm_up(len(chunk.table))):
-            return self._keeper.state.consume(chunk, on_doubt)
+        keeper, results = self._keeper, []
+        with keeper.all_or_nothing(keeper.state.takes_steps(len(chunk.table))):
+            for piece in keeper.state.pieces(chunk):
+                keeper.make_room()
+                results.append(keeper.state.consume(piece, on_doubt))
+        return joined(results)
 
     def _run_chunk(self, chunk: Chunk, replayable: bool, on_chunk: Callable[[Chunk, pa.Table], Any] | None) -> None:
         keeper = self._keeper

@@ -18,3 +18,7 @@ def scattered(values: np.ndarray, kept: np.ndarray | None, count: int, null: np.
 
 def unjudged(count: int) -> pa.Table:
     return pa.table([pa.nulls(count, field.type) for field in RESULTS], schema=RESULTS)
+
+
+def joined(results: list[pa.Table]) -> pa.Table:
+    return results[0] if len(results) == 1 else pa.concat_tables(results or [unjudged(0)])

@@ -130,6 +130,21 @@ def test_a_run_stops_before_a_stretch_of_bad_rows(tmp_path):
         assert engine.run(str(tmp_path / "*.parquet"))["rows_rejected"] == 4000
 
 
+def test_a_chunk_too_wide_to_encode_at_once_is_still_one_step(tmp_path, monkeypatch):
+    lines = [f"{x},{y}" if number % 5 else "1,2,3" for number, (x, y) in enumerate(blobs(20_000)[0])]
+    (tmp_path / "a.csv").write_text("\n".join(["x,y", *lines, ""]))
+    with Engine() as whole:
+        whole.run(str(tmp_path / "a.csv"))
+    monkeypatch.setattr("birchstream.encoding.encoder._MOST_CELLS", 2048)
+    (tmp_path / "b.csv").write_text("\n".join(["x,y", *lines[:3000], *["inf,0"] * 600, ""]))
+    with Engine(tmp_path / "store") as engine, pytest.raises(DataError, match="max_rejected"):
+        engine.run(str(tmp_path / "*.csv"))
+    store = birchstream.open(tmp_path / "store")
+    assert (store.status()["rows_read"], store.status()["rows_rejected"]) == (20_000, 4000)
+    assert store.clusters().table.equals(whole.clusters().table)
+    assert store.clusters().predict(table(ROWS).rename_columns(["x", "y"])).null_count == 0
+
+
 @pytest.mark.parametrize("position", [7, "page-3", {"a": 1, 0: [2, 3]}])
 def test_an_exception_checkpoints_the_batches_so_far_with_their_position(tmp_path, position):
     with pytest.raises(KeyError), Engine(tmp_path) as engine:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from birchstream.anomaly import scoring
+from birchstream.blas import one_blas_thread
 from birchstream.jit import readonly
 from birchstream.macro.cells import condense
 from birchstream.threads import over_rows
@@ -175,6 +176,7 @@ def _local_spreads(cells: Features, choices: np.ndarray) -> tuple[np.ndarray, np
     return (whole.present > 0) / np.sqrt(variance + floor), np.maximum(pooled, wider) + floor
 
 
+@one_blas_thread()
 def _neighbourhoods(weight: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and total variance of the share of the weight that lies nearest to each cell."""
     lengths = np.square(mean).sum(axis=1)

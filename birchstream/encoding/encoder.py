@@ -1,7 +1,7 @@
 """The encoder: Arrow batches in, rows of float64 out."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from birchstream.encoding import rows, times
+from birchstream.encoding.cells import mask
 from birchstream.encoding.columns import Column
 from birchstream.encoding.describe import describe
 from birchstream.encoding.layout import infer_columns
@@ -19,11 +20,13 @@ from birchstream.encoding.plan import Plan, Vocabularies
 from birchstream.encoding.scales import choose_scales
 from birchstream.encoding.tables import TEXT, as_text, flatten, plain, take
 from birchstream.tree.features import Features
-from birchstream.tree.rows import HEAVIEST, LIGHTEST
+from birchstream.tree.rows import HEAVIEST, LIGHTEST, normalise
+from birchstream_connectors import batches
 
 MAX_NEW_FIELDS = 1000
 _CACHED_PLANS = 8
-_BAD_TIME, _BAD_WEIGHT, _NO_DIRECTION = -3, -4, -5
+_MOST_CELLS = 2**23
+_BAD_TIME, _BAD_WEIGHT, _NO_DIRECTION, _NO_OBJECT = -3, -4, -5, -6
 _NO_REASONS = pa.array([], pa.string())
 
 
@@ -52,10 +55,13 @@ class Encoder:
         self.inputs, self.metric, self.scale, self.new_fields = inputs, metric, scale, new_fields
         self.columns = [column for column in inputs if column.size]
         self.width = sum(column.size for column in inputs)
+        self.most_rows = max(1024, _MOST_CELLS // self.width)
+        """How many rows to encode at once. Categories can make them far larger than they came."""
         self._time = next((column for column in inputs if column.role == "time"), None)
         self._weight = next((column for column in inputs if column.role == "weight"), None)
         names = [column.name for column in inputs]
         self._parents = parents(names).difference(names)
+        self._used_parents = parents([column.name for column in self.columns])
         self._plans: list[tuple[Plan, list[str]]] = []
 
     @classmethod
@@ -102,16 +108,17 @@ class Encoder:
     def encode(self, table: pa.Table, *, learn: bool = True, threads: int = 1) -> Encoded:
         """Encode a batch. Without `learn`, times and weights are not read and `commit` does nothing."""
         plan, unknown = self._plan(table.schema)
+        strays: dict[str, pa.Array] = {}
         if plan.nested:
             table = flatten(table)
             plan, unknown = self._plan(table.schema)
         if plan.closed:
-            table = open_objects(table, lambda name, _: name in self._parents)
+            table = open_objects(table, lambda name, _: name in self._parents, strays)
             plan, unknown = self._plan(table.schema)
         grown: Vocabularies = {}
         encoded, faults, nulls = rows.fill(plan.prepare(table, grown), plan.steps, self.width, threads)
         if self.metric != "euclidean":
-            faults[~_normalise(encoded, self.metric) & (faults == rows.FINE)] = _NO_DIRECTION
+            faults[~normalise(encoded, self.metric, encoded, threads) & (faults == rows.FINE)] = _NO_DIRECTION
         moments = weights = kept = None
         if learn and self._weight:
             weights = self._weight.read(plan.values(table, self._weight.name))
@@ -119,9 +126,12 @@ class Encoder:
         if learn and self._time:
             moments = times.times(plan.values(table, self._time.name), self._time.spelling)
             faults[moments == times.NO_TIME] = _BAD_TIME
+        strays = {name: text for name, text in strays.items() if name in self._used_parents}
+        for text in strays.values():
+            faults[mask(text.is_valid())] = _NO_OBJECT
         rejected, reasons = np.flatnonzero(faults != rows.FINE), _NO_REASONS
         if len(rejected):
-            kept, reasons = np.flatnonzero(faults == rows.FINE), self._reasons(plan, table, rejected, faults[rejected])
+            kept, reasons = np.flatnonzero(faults == rows.FINE), self._reasons(plan, table, strays, faults)
             if grown:  # A rejected row must not take a slot.
                 again = self.encode(take(table, kept), learn=learn, threads=threads)
                 return dataclasses.replace(again, kept=kept, rejected=rejected, reasons=reasons)
@@ -129,6 +139,13 @@ class Encoder:
             nulls = nulls and bool(np.isnan(encoded).any())
         commit = (lambda: self._commit(grown, unknown)) if learn else lambda: None
         return Encoded(encoded, nulls, moments, weights, kept, rejected, reasons, commit)
+
+    def encode_all(self, batch: Any) -> Iterator[tuple[Encoded, int]]:
+        """Any table in bounded pieces, not to be learned, each with its number of input rows."""
+        for table in batches(batch):
+            for start in range(0, len(table), self.most_rows):
+                piece = table.slice(start, self.most_rows)
+                yield self.encode(piece, learn=False), len(piece)
 
     def _plan(self, schema: pa.Schema) -> tuple[Plan, list[str]]:
         """The plan for a schema, and the schema's fields that warm-up did not see."""
@@ -148,15 +165,19 @@ class Encoder:
         if unknown:
             self.new_fields = list(dict.fromkeys(self.new_fields + unknown))[:MAX_NEW_FIELDS]
 
-    def _reasons(self, plan: Plan, table: pa.Table, rejected: np.ndarray, faults: np.ndarray) -> pa.Array:
-        reasons = np.empty(len(rejected), object)
+    def _reasons(self, plan: Plan, table: pa.Table, strays: dict[str, pa.Array], faults: np.ndarray) -> pa.Array:
+        rejected = np.flatnonzero(faults != rows.FINE)
+        faults, reasons = faults[rejected], np.empty(len(rejected), object)
+        for name, text in strays.items():
+            stray = mask(text.is_valid())
+            reasons[stray[rejected]] = _complaints(Column(name, "object", ""), text.filter(stray))
         reasons[faults == rows.EMPTY] = "every feature is null"
         reasons[faults == _NO_DIRECTION] = f"the row has no direction, which the {self.metric} metric needs"
         blamed = {**dict(enumerate(self.columns)), _BAD_TIME: self._time, _BAD_WEIGHT: self._weight}
         for fault in np.unique(faults):
             if column := blamed.get(fault):
                 values = plain(plan.values(table, column.name)).take(rejected[faults == fault])
-                reasons[faults == fault] = _complaints(column, values).to_numpy(zero_copy_only=False)
+                reasons[faults == fault] = _complaints(column, values)
         return pa.array(reasons, pa.string())
 
 
@@ -164,28 +185,16 @@ def _some(array: Any, kept: np.ndarray) -> Any:
     return None if array is None else array[kept]
 
 
-def _complaints(column: Column, values: pa.Array) -> pa.Array:
+def _complaints(column: Column, values: pa.Array) -> np.ndarray:
     wanted = {
         "numeric": "a finite number within 1e100" + (" with a decimal comma" if column.decimal == "," else ""),
         "boolean": "true or false",
         "vector": f"a list of {column.size} finite numbers",
         "time": "a time",
+        "object": "an object, as in the other rows",
         "weight": "a positive weight, from 1e-50 to 1e50",
     }[column.role]
     before, after = pa.scalar(f"column {column.name!r}: '", TEXT), pa.scalar(f"' is not {wanted}", TEXT)
     shown = pc.utf8_slice_codeunits(as_text(values), 0, 80)
     complaints = pc.binary_join_element_wise(before, shown, after, pa.scalar("", TEXT))
-    return complaints.fill_null(f"column {column.name!r}: the {column.role} is missing")
-
-
-def _normalise(encoded: np.ndarray, metric: str) -> np.ndarray:
-    """Give each row unit length over the cells that it has, centred first for correlation. False where none can."""
-    with np.errstate(all="ignore"):
-        present = ~np.isnan(encoded)
-        filled = np.where(present, encoded, 0.0)
-        filled /= np.abs(filled).max(axis=1, keepdims=True)
-        if metric == "correlation":
-            filled -= present * (filled.sum(axis=1) / present.sum(axis=1))[:, None]
-        lengths = np.sqrt(np.square(filled).sum(axis=1))
-        np.divide(filled, lengths[:, None], out=encoded, where=present)
-        return lengths > 0
+    return complaints.fill_null(f"column {column.name!r}: the {column.role} is missing").to_numpy(zero_copy_only=False)

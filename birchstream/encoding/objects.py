@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from birchstream.encoding.cells import trimmed
 from birchstream.encoding.tables import MAX_DEPTH, either, flat_names, flatten, is_text, plain
 
 _MOST_FIELDS = 200
@@ -17,13 +18,21 @@ def parents(names: list[str]) -> set[str]:
     return {name[:end] for name in names if "." in name for end, letter in enumerate(name) if letter == "."}
 
 
-def open_objects(table: pa.Table, chosen: Callable[[str, pa.Array], bool]) -> pa.Table:
-    """A flat table with the chosen text columns replaced by their fields. A cell that is no object has null in all."""
+def open_objects(
+    table: pa.Table, chosen: Callable[[str, pa.Array], bool], strays: dict[str, pa.Array] | None = None
+) -> pa.Table:
+    """A flat table with the chosen text columns replaced by their fields.
+
+    A cell that is no object has null in all of them. Unless it spells null, it is left in `strays`.
+    """
     columns = dict(zip(table.column_names, table.columns, strict=True))
     waiting = list(columns)
     for name in waiting:
         if name.count(".") < MAX_DEPTH and is_text(columns[name].type) and chosen(name, plain(columns[name])):
-            for field, values in _fields(plain(columns.pop(name))).items():
+            fields, others = _fields(plain(columns.pop(name)))
+            if strays is not None:
+                strays[name] = others
+            for field, values in fields.items():
                 child = f"{name}.{field}"
                 if child in columns:
                     values = either(columns[child], values)
@@ -36,10 +45,11 @@ def open_objects(table: pa.Table, chosen: Callable[[str, pa.Array], bool]) -> pa
 def holds_records(text: pa.Array, has_fields: bool) -> bool:
     """Whether cells are JSON objects with few keys between them: most cells, or any if other rows show fields."""
     braces = pc.mean(pc.starts_with(pc.ascii_ltrim_whitespace(text), "{")).as_py() or 0
-    return braces > (0 if has_fields else 0.5) and 0 < len(_fields(text)) <= _MOST_FIELDS
+    return braces > (0 if has_fields else 0.5) and 0 < len(_fields(text)[0]) <= _MOST_FIELDS
 
 
-def _fields(text: pa.Array) -> dict[str, pa.Array]:
+def _fields(text: pa.Array) -> tuple[dict[str, pa.Array], pa.Array]:
+    """The objects' fields, and the cells that hold something else."""
     from birchstream_connectors.json_records import JsonDecoder
 
     decoded = JsonDecoder().decode(text.cast(pa.large_binary()))
@@ -47,4 +57,5 @@ def _fields(text: pa.Array) -> dict[str, pa.Array]:
     places[decoded.kept] = np.arange(len(decoded.kept))
     picks = pa.array(places, mask=places < 0)
     arrays = [plain(values).take(picks) for values in flatten(decoded.table).columns]
-    return dict(zip(flat_names(decoded.table.schema), arrays, strict=True))
+    others = trimmed(pc.if_else(places < 0, text, None))
+    return dict(zip(flat_names(decoded.table.schema), arrays, strict=True)), others

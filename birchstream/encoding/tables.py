@@ -99,20 +99,23 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     return values if ordinary == kind else values.cast(ordinary)
 
 
-def _ordinary(kind: pa.DataType, depth: int = 0) -> pa.DataType:
-    """The type without the parts, at any depth, that Arrow's own functions refuse."""
+def _ordinary(kind: pa.DataType, depth: int = 0, *, timeless: bool = False) -> pa.DataType:
+    """The type without the parts, at any depth, that Arrow's own functions refuse. `timeless` makes times text."""
     if depth > MAX_DEPTH:
         raise DataError(f"A column is nested more than {MAX_DEPTH} levels deep.")
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_ordinary(field.type, depth + 1)) for field in kind])
+        return pa.struct([field.with_type(_ordinary(field.type, depth + 1, timeless=timeless)) for field in kind])
     if pa.types.is_map(kind):
-        return pa.map_(_ordinary(kind.key_type, depth + 1), _ordinary(kind.item_type, depth + 1))
+        return pa.map_(
+            _ordinary(kind.key_type, depth + 1, timeless=timeless),
+            _ordinary(kind.item_type, depth + 1, timeless=timeless),
+        )
     if is_list(kind):
-        item = _ordinary(kind.value_type, depth + 1)
+        item = _ordinary(kind.value_type, depth + 1, timeless=timeless)
         return kind if item == kind.value_type else pa.large_list(item)
     if pa.types.is_null(kind) and depth:
         return pa.float64()
-    return _STAND_INS.get(kind.id, kind)
+    return TEXT if timeless and is_temporal(kind) else _STAND_INS.get(kind.id, kind)
 
 
 def as_text(values: pa.Array) -> pa.Array:
@@ -186,7 +189,8 @@ def raw_rows(table: pa.Table, indices: np.ndarray, limit: int = 10_000) -> pa.Ar
 
 def _python(values: pa.Array) -> list[Any]:
     # Python's datetime holds neither nanoseconds nor years past 9999.
-    return (as_text(values) if is_temporal(values.type) else values).to_pylist()
+    kind = _ordinary(values.type, timeless=True)
+    return (as_text(values) if is_temporal(values.type) else values.cast(kind)).to_pylist()
 
 
 def _json(value: Any) -> str:

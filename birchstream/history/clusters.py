@@ -54,14 +54,13 @@ class Clusters:
 
     def predict(self, batch: Any) -> pa.Array:
         """The cluster id of each row: -1 for one far from every cluster, and null for a bad one."""
-        found = [pa.array([], pa.int64())]
-        for table in batches(batch):
-            if self.encoder is None:
-                found.append(pa.array(np.full(len(table), NOISE)))
-            else:
-                encoded = self.encoder.encode(table, learn=False)
-                found.append(scattered(self.summary.predict(encoded.rows, encoded.nulls), encoded.kept, len(table)))
-        return pa.concat_arrays(found)
+        if self.encoder is None:
+            return pa.array(np.full(sum(map(len, batches(batch))), NOISE))
+        found = [
+            scattered(self.summary.predict(encoded.rows, encoded.nulls), encoded.kept, count)
+            for encoded, count in self.encoder.encode_all(batch)
+        ]
+        return pa.concat_arrays([pa.array([], pa.int64()), *found])
 
     def validity(self) -> dict[str, float | None]:
         """The silhouette, Calinski-Harabasz and Davies-Bouldin indices, each None where it is undefined."""
@@ -114,7 +113,8 @@ class Clusters:
 
     def __repr__(self) -> str:
         span = f", from {iso(self.start)} to {iso(self.end)}" if self.start and self.end else ""
-        return f"<{len(self)} cluster{'s' * (len(self) != 1)} of {self.rows:,.0f} rows, {self.noise:,.0f} of them noise{span}>"
+        noun = "cluster" if len(self) == 1 else "clusters"
+        return f"<{len(self)} {noun} of {self.rows:,.0f} rows, {self.noise:,.0f} of them noise{span}>"
 
     @property
     def _dense(self) -> tuple[Features, np.ndarray]:

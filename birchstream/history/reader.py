@@ -14,7 +14,6 @@ from birchstream.history.parts import Checkpoint, DamageError
 from birchstream.history.queries import Queries
 from birchstream.history.shard_folder import shards_of
 from birchstream.results import scattered
-from birchstream_connectors import batches
 
 
 class Store(Queries):
@@ -54,14 +53,11 @@ class Store(Queries):
 
         def label(batch: Any) -> pa.Table:
             tables = [pa.schema([("cluster", pa.int64()), ("score", pa.float64())]).empty_table()]
-            for table in batches(batch):
-                encoded = clusters.encoder.encode(table, learn=False)
-                found = (
-                    clusters.summary.predict(encoded.rows, encoded.nulls),
-                    monitor.score(encoded.rows, nulls=encoded.nulls),
-                )
+            for encoded, count in clusters.encoder.encode_all(batch):
+                rows, nulls = encoded.rows, encoded.nulls
+                found = clusters.summary.predict(rows, nulls), monitor.score(rows, nulls=nulls)
                 tables.append(
-                    pa.table([scattered(each, encoded.kept, len(table)) for each in found], tables[0].schema.names)
+                    pa.table([scattered(each, encoded.kept, count) for each in found], tables[0].schema.names)
                 )
             return pa.concat_tables(tables)
 

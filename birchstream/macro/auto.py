@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from birchstream.blas import one_blas_thread
 from birchstream.macro.cells import rough_ward
 from birchstream.macro.distances import squared_distances
 from birchstream.macro.separation import Nodes, grain
@@ -41,6 +42,7 @@ class _Choice(NamedTuple):
     reason: str
 
 
+@one_blas_thread()
 def choose(features: Features, sketch: Sketch, previous: int | None = None) -> tuple[np.ndarray, dict]:
     """Labels for the entries, and the evidence for their number."""
     if len(features) == 1:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from birchstream.blas import one_blas_thread
 from birchstream.errors import DataError
 from birchstream.macro.distances import squared_norms
 from birchstream.tree.features import Features
@@ -24,6 +25,7 @@ class Sketch(NamedTuple):
     axes: np.ndarray | None
 
     @classmethod
+    @one_blas_thread()
     def of(cls, features: Features, scale: np.ndarray | None = None) -> "Sketch":
         """The sketch of the features, or of `features.scaled(scale)`."""
         error = features.error if scale is None else features.scaled_error(scale)

@@ -32,7 +32,7 @@ class Keeper:
         self.lag: int | None = None
         self._durable, self._replayable = store is not None, True
         self._doubted: Savepoint | None = None
-        self._undoable: list[Savepoint] = []
+        self._undoable: Savepoint | None = None
         self._saved_at, self._saving_took = time.monotonic(), 0.0
         self._folder = SpillFolder() if store is None else Folder(store)
         try:
@@ -53,18 +53,18 @@ class Keeper:
 
     @contextlib.contextmanager
     def all_or_nothing(self, needed: bool) -> Iterator[None]:
-        """Undo the block if it fails."""
-        if not needed:
+        """Undo the block if it fails. Inside another such block, that one does."""
+        if not needed or self._undoable:
             yield
             return
-        self._undoable.append(Savepoint(self.state))
+        saved = self._undoable = Savepoint(self.state)
         try:
             yield
         except BaseException:
-            self.state = self._undoable[-1].state()
+            self.state = saved.state()
             raise
         finally:
-            self._undoable.pop()
+            self._undoable = None
 
     @contextlib.contextmanager
     def all_or_no_commit(self) -> Iterator[None]:
@@ -75,7 +75,8 @@ class Keeper:
 
     def doubt(self, doubtful: bool) -> None:
         """Keep a way back to before warm-up or a stretch of bad rows, until the doubt ends or the next commit."""
-        self._doubted = (self._doubted or Savepoint(self.state)) if doubtful else None
+        # In the middle of a chunk, the way back leads to its start, where the source's positions stand.
+        self._doubted = (self._doubted or self._undoable or Savepoint(self.state)) if doubtful else None
 
     def drop_doubted(self) -> None:
         if self._doubted:
@@ -92,7 +93,9 @@ class Keeper:
         waited, ledger = time.monotonic() - self._saved_at, self.state.ledger
         if not self.subscribers:
             ledger.alerts = []
-        hurried = ledger.alerts and not (patient and self._durable and waited < 5 * self._saving_took)
+        # A flood of alerts may spend a sixth of the time on checkpoints, or half if they are slow.
+        pause = min(5 * self._saving_took, max(self._saving_took, 0.25))
+        hurried = ledger.alerts and not (patient and self._durable and waited < pause)
         if hurried or waited >= self._every:
             if not self._changed:
                 self._show("running")
@@ -174,7 +177,7 @@ class Keeper:
     def _spill(self) -> None:
         if self.state.archive.full:
             self.state.archive.spill(self._folder.data, self.state.threads)
-            earlier = [part for saved in (*self._undoable, self._doubted) if saved for part in saved.parts]
+            earlier = [part for saved in (self._undoable, self._doubted) if saved for part in saved.parts]
             self._folder.sweep(self.state.archive.parts + earlier)
 
     def _signs_of_life(self, state: str) -> dict[str, Any]:

@@ -86,8 +86,7 @@ def rejections(
     """
     rejected, places = chunk.rejected, np.empty(0, np.int64)
     if len(rejected):
-        numbers = pc.struct_field(pc.extract_regex(rejected["position"], r"(?P<offset>\d{1,18})$"), [0])
-        offsets = np.sort(numbers.cast(pa.int64()).fill_null(0).to_numpy())
+        offsets = np.sort(rejected_offsets(chunk))
         places = np.searchsorted(chunk.offsets, offsets) + np.arange(len(offsets))
     if encoded is not None and len(encoded.rejected):
         raw = raw_rows(without(chunk.table, ignore), encoded.rejected)
@@ -96,6 +95,11 @@ def rejections(
         places = np.concatenate([places, encoded.rejected + before])
         rejected, places = rejected.take(np.argsort(places)), np.sort(places)
     return rejected, places
+
+
+def rejected_offsets(chunk: Chunk) -> np.ndarray:
+    numbers = pc.struct_field(pc.extract_regex(chunk.rejected["position"], r"(?P<offset>\d{1,18})$"), [0])
+    return numbers.cast(pa.int64()).fill_null(0).to_numpy()
 
 
 def without(table: pa.Table, ignore: list[str]) -> pa.Table:

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from birchstream.history.archive import Archive
 from birchstream.history.summary import NOISE
 from birchstream.options import EngineOptions
 from birchstream.results import RESULTS, scattered, unjudged
-from birchstream.stream.ledger import Ledger, rejections
+from birchstream.stream.ledger import Ledger, rejected_offsets, rejections
 from birchstream.stream.lineage import Lineage
 from birchstream.stream.model import Model, Rows
 from birchstream.stream.schema import adopted_encoder
@@ -34,58 +34,67 @@ class State:
         """False while a change is under way, and after one that failed in the middle."""
         self.threads = thread_count(options.n_jobs)
 
-    def ends_warm_up(self, rows: int) -> bool:
-        """Whether so many more rows take several steps, of which a later one may refuse them."""
-        return self.model is None and len(self.warm_up) + rows >= WARM_UP_ROWS
+    def takes_steps(self, rows: int) -> bool:
+        """Whether so many more rows are several pieces, of which a later one may be refused."""
+        return rows > self.model.encoder.most_rows if self.model else len(self.warm_up) + rows >= WARM_UP_ROWS
+
+    def pieces(self, chunk: Chunk) -> Iterator[Chunk]:
+        """The chunk cut where warm-up ends, and to a size that can be encoded. Consume each before taking the next."""
+        while len(chunk.table) > (most := self.model.encoder.most_rows if self.model else self._rows_to_warm_up):
+            head, chunk = _split(chunk, most, share_rejected=self.model is not None)
+            yield head
+        yield chunk
 
     def consume(self, chunk: Chunk, on_doubt: Callable[[bool], None] | None = None) -> pa.Table:
-        """Judge and learn a chunk's rows. Unless it ends warm-up, a chunk that is refused changes nothing.
+        """Judge and learn the rows of one of the `pieces`. Unless it ends warm-up, a refused one changes nothing.
 
-        `on_doubt` hears, before anything changes, whether too many of the chunk's rows are bad.
+        `on_doubt` hears, before anything changes, whether too many of the rows are bad.
         """
-        results = []
-        while self.model is None and len(chunk.table):
-            head, chunk = _split(chunk, WARM_UP_ROWS - len(self.warm_up))
-            grown = self.warm_up.with_rows(head, self.options, _arrival())
-            self._enter(head, None)
-            self.warm_up = grown
-            results.append(unjudged(len(head.table)))
-            if len(self.warm_up) == WARM_UP_ROWS and (model := self.start_model()):
-                model.snapshot()
-        if self.model is not None and len(chunk.table):
-            results.append(self._learn(self.model, chunk, on_doubt))
+        count = len(chunk.table)
+        if self.model is not None and count:
+            results = self._learn(self.model, chunk, on_doubt)
         else:
-            self._enter(chunk, None, on_doubt)
+            results = unjudged(count)
+            if count:
+                self._wait(chunk)
+            self._enter(replace(chunk, table=chunk.table[:0], offsets=chunk.offsets[:0]), None, on_doubt)
         self.ledger.tombstones += chunk.tombstones
         self.ledger.move(chunk.positions)
-        return results[0] if len(results) == 1 else pa.concat_tables(results or [unjudged(0)])
+        return results
 
-    def start_model(self) -> Model | None:
-        """End warm-up with the rows so far. If none of them is usable, warm-up starts again."""
+    @property
+    def _rows_to_warm_up(self) -> int:
+        return WARM_UP_ROWS - len(self.warm_up)
+
+    def _wait(self, chunk: Chunk) -> None:
+        self.warm_up = self.warm_up.with_rows(chunk, self.options, _arrival())
+        self._enter(Chunk(chunk.table), None)
+        if not self._rows_to_warm_up and self._start_model() and self.model:
+            self.model.snapshot()
+
+    def _start_model(self) -> tuple[Rows, np.ndarray] | None:
+        """End warm-up with the rows so far, and return the usable ones and their places. With none it starts again."""
         warm = self.warm_up
         schema_from = self.options.schema_from
         encoder = adopted_encoder(schema_from) if schema_from else Encoder.infer(warm.table, self.options)
         encoded = encoder.encode(warm.table)
-        rejected, places = rejections(
-            Chunk(warm.table), encoded, warm.names.take(encoded.rejected), self.options.ignore
-        )
+        names = warm.names.take(encoded.rejected)
+        rejected, places = rejections(Chunk(warm.table), encoded, names, self.options.ignore)
         # These rows were counted as they came, before anyone could know which are bad.
         self.ledger.rows_read -= len(warm)
         self.ledger.recent = self.ledger.recent[self.ledger.recent < self.ledger.rows_read]
         self.ledger.admit(rejected, places, len(warm), self.options.max_rejected)
         self.archive.log("rejected", self.ledger.enter(len(warm), rejected, places))
         self.warm_up = WarmUp()
-        if len(encoded.rows):
-            encoded.commit()
-            kept = np.arange(len(warm)) if encoded.kept is None else encoded.kept
-            rows = _rows(encoded, warm.times, lambda row: warm.names[row].as_py())
-            timed = encoded.times is not None or warm.stamped
-            self.model = Model.start(self.options, self.archive, self.lineage, encoder, rows, timed)
-            self._warm_rows = kept, encoded
-            self.lineage.restate(
-                replace(self.model.leaves(), features=Features.of_rows(rows.values, rows.weights)), kept
-            )
-        return self.model
+        if not len(encoded.rows):
+            return None
+        encoded.commit()
+        kept = np.arange(len(warm)) if encoded.kept is None else encoded.kept
+        rows = _rows(encoded, warm.times, lambda row: warm.names[row].as_py())
+        timed = encoded.times is not None or warm.stamped
+        self.model = Model.start(self.options, self.archive, self.lineage, encoder, rows, timed)
+        self.lineage.restate(replace(self.model.leaves(), features=Features.of_rows(rows.values, rows.weights)), kept)
+        return rows, kept
 
     def refresh(self) -> None:
         """Bring the clusters up to date, if rows have arrived."""
@@ -101,13 +110,13 @@ class State:
             return self
         copy = State(self.options.model_copy(update={"max_rejected": 1.0}))
         copy.ledger, copy.lineage, copy.warm_up = replace(self.ledger), replace(self.lineage, rows=-1), self.warm_up
-        if (model := copy.start_model()) and refresh:
+        if (started := copy._start_model()) and (model := copy.model) and refresh:
             if self.lineage.rows == len(self.warm_up):
                 copy.lineage.latest = self.lineage.latest
                 return copy
             latest = copy.lineage.refresh(model.leaves(), self.options.n_clusters, model.now, self.archive, "full")
-            (kept, encoded), ids = copy._warm_rows, np.full(len(self.warm_up), NOISE)
-            ids[kept] = latest.predict(encoded.rows, encoded.nulls)
+            (rows, kept), ids = started, np.full(len(self.warm_up), NOISE)
+            ids[kept] = latest.predict(rows.values, rows.nulls)
             self.lineage = Lineage(latest, copy.lineage.next_id, len(self.warm_up), warm_ids=ids)
         return copy
 
@@ -158,9 +167,13 @@ def _rows(encoded: Encoded, other_times: Any, position: Any) -> Rows:
     )
 
 
-def _split(chunk: Chunk, count: int) -> tuple[Chunk, Chunk]:
-    """The first `count` rows and the rest, which keeps the chunk's rejections and positions."""
-    count, stamps = min(count, len(chunk.table)), chunk.timestamps
-    early, late = (None, None) if stamps is None else np.split(stamps, [count])
+def _split(chunk: Chunk, count: int, *, share_rejected: bool) -> tuple[Chunk, Chunk]:
+    """The first `count` rows and the rest, which keeps the chunk's positions, and its rejections unless shared."""
+    early, late = (None, None) if chunk.timestamps is None else np.split(chunk.timestamps, [count])
     head = Chunk(chunk.table[:count], chunk.stream, chunk.offsets[:count], timestamps=early)
-    return head, replace(chunk, table=chunk.table[count:], offsets=chunk.offsets[count:], timestamps=late)
+    rest = replace(chunk, table=chunk.table[count:], offsets=chunk.offsets[count:], timestamps=late)
+    if share_rejected and len(chunk.rejected):
+        before = rejected_offsets(chunk) < chunk.offsets[count]
+        head = replace(head, rejected=chunk.rejected.filter(before))
+        rest = replace(rest, rejected=chunk.rejected.filter(~before))
+    return head, rest

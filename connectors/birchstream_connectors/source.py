@@ -1,5 +1,6 @@
 """What every source yields and offers."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -32,7 +33,7 @@ class Chunk:
     """Each row's offset, line or row number in its stream."""
     positions: Positions = field(default_factory=dict)
     """The entries of the positions that change once this whole chunk is consumed."""
-    rejected: pa.Table = field(default_factory=REJECTED.empty_table)
+    rejected: pa.Table = field(default_factory=functools.cache(REJECTED.empty_table))
     """The records that did not parse."""
     tombstones: int = 0
     timestamps: np.ndarray | None = None

@@ -80,8 +80,13 @@ def test_columns_match_by_name():
 
 def test_a_struct_that_arrives_as_text_is_still_read():
     encoder = infer({"geo": [{"x": 1, "in": {"y": 2}}], "z": [0]})
-    rows = learn(encoder, {"geo": ['{"x": 3, "in": {"y": 4}}', "7", '{"x": 5, "in": 6}'], "z": [0, 0, 0]}).rows
-    np.testing.assert_array_equal(rows, [[3, 4, 0], [np.nan, np.nan, 0], [5, np.nan, 0]])
+    cells = ['{"x": 3, "in": {"y": 4}}', "7", '{"x": 5, "in": 6}', "n/a", None]
+    encoded = learn(encoder, {"geo": cells, "z": [0] * 5})
+    np.testing.assert_array_equal(encoded.rows, [[3, 4, 0], [np.nan, np.nan, 0], [np.nan, np.nan, 0]])
+    assert encoded.reasons.to_pylist() == [
+        "column 'geo': '7' is not an object, as in the other rows",
+        "column 'geo.in': '6' is not an object, as in the other rows",
+    ]
     assert encoder.new_fields == []
 
 
@@ -211,3 +216,8 @@ def test_a_dotted_key_and_a_nested_one_are_one_column():
 
 def test_a_row_of_an_empty_struct_is_accounted_for():
     assert learn(infer({"a": [1]}), {"a": [{}]}).reasons.to_pylist() == ["every feature is null"]
+
+
+def test_raw_rows_show_nested_nanoseconds_as_text():
+    moments = pa.array([[1_700_000_000_000_000_001]], pa.list_(pa.timestamp("ns")))
+    assert "22:13:20.000000001" in raw_rows(pa.table({"at": moments}), np.array([0]))[0].as_py()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from pyarrow.fs import FileType
 
-from birchstream_connectors.files.background import PATIENCE
+from birchstream_connectors.background import PATIENCE
 from birchstream_connectors.files.chunks import READ_ERRORS, chunk_of, heartbeat
 from birchstream_connectors.files.listing import WILDCARD, File, Listing
 from birchstream_connectors.files.moves import Moves

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
 
+from birchstream_connectors.background import PATIENCE, Background, Ended
 from birchstream_connectors.files import formats
-from birchstream_connectors.files.background import PATIENCE, Background
 from birchstream_connectors.files.chunks import READ_ERRORS, chunk_of, heartbeat
 from birchstream_connectors.files.pipes import Peekable, Pipe
 from birchstream_connectors.files.reading import Reading
@@ -31,7 +31,7 @@ class PipeSource:
         while True:
             try:
                 chunk = self._parsing.take(PATIENCE)
-            except EOFError:
+            except Ended:
                 return
             yield chunk or heartbeat()
 

@@ -4,7 +4,7 @@ import io
 import time
 from typing import Any
 
-from birchstream_connectors.files.background import PATIENCE
+from birchstream_connectors.background import PATIENCE, Ended
 
 
 class Peekable(io.RawIOBase):
@@ -61,6 +61,6 @@ class Pipe(Peekable):
                     deadline = deadline or time.monotonic() + PATIENCE
                     parts.append(block)
                     size -= len(block)
-        except EOFError:
+        except Ended:
             pass
         return b"".join(parts)

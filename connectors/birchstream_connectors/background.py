@@ -11,6 +11,10 @@ PATIENCE = 0.1
 """Seconds between heartbeats, and the longest that a trickle is gathered."""
 
 
+class Ended(Exception):
+    """No item will follow."""
+
+
 class Background(Generic[Item]):
     """Runs an iterator on a thread of its own, a bounded number of items ahead."""
 
@@ -22,7 +26,7 @@ class Background(Generic[Item]):
         self.thread.start()
 
     def take(self, timeout: float) -> Item | None:
-        """The next item, or None if none comes in time. Raises EOFError after the last, or what the iterator raised."""
+        """The next item, or None if none comes in time. Raises Ended after the last, or what the iterator raised."""
         if self._end is None and not self._stop.is_set():
             try:
                 item = self._queue.get(timeout=max(timeout, 0))
@@ -31,12 +35,12 @@ class Background(Generic[Item]):
             if not isinstance(item, BaseException):
                 return item
             self._end = item
-        raise self._end or EOFError
+        raise self._end or Ended
 
     def _run(self, items: Iterator[Item]) -> None:
         try:
             if all(map(self._put, items)):
-                self._put(EOFError())
+                self._put(Ended())
         except BaseException as error:
             self._put(error)
 
