@@ -226,7 +226,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         if reading.leaves is None:
             tree, trail = self._tree, self._inbox.trail and self._inbox.trail.fork()
             tree = tree.finished(trail)
-            reading.leaves, reading.threshold = tree.structure.features(), tree.threshold
+            reading.leaves, reading.threshold = tree.structure.features(copy=tree is self._tree), tree.threshold
             reading.entries = trail.entries() if trail else None
         return reading.leaves
 

@@ -10,8 +10,7 @@ from birchstream.tree.rows import all_usable
 from birchstream.tree.trail import Trail
 from birchstream.tree.tree import Tree
 
-_CELLS = 2**20
-_MOST_ROWS = 8192
+_ROWS, _FEWEST_CELLS, _MOST_CELLS = 8192, 2**17, 2**20
 
 
 class Inbox:
@@ -19,7 +18,7 @@ class Inbox:
 
     def __init__(self, tree: Tree, trail: Trail | None = None) -> None:
         self._tree, self.trail = tree, trail
-        self._room = min(_MOST_ROWS, _CELLS // tree.width)
+        self._room = max(min(_ROWS, _MOST_CELLS // tree.width), _FEWEST_CELLS // max(tree.width, 2))
         self._rows = np.empty((self._room, tree.width))
         self._view = readonly(self._rows)
         self._count = self._last = 0

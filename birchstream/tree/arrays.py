@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchstream.simd import LANES
-from birchstream.tree.panels import aligned, padded, staging_area
+from birchstream.tree.panels import TILE, aligned, padded, staging_area
 
 # Columns of `book` and `node_book`. An entry's numbers fill one cache line, so threads never share one.
 WEIGHT = 0
@@ -116,7 +116,7 @@ def scratch(arrays: Arrays, rows: int) -> Scratch:
     slots = arrays.child.shape[1] + LANES
     return Scratch(
         staged=staging_area(arrays.panels.shape[1]),
-        order=np.zeros(rows, np.int32),
+        order=np.zeros(max(rows, TILE), np.int32),
         ends=np.empty(len(arrays.level), np.int32),
         numbers=np.empty(slots),
         lanes=np.zeros((9, slots), np.float32),

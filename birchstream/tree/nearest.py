@@ -139,8 +139,7 @@ def _search(
             size += 1
         for first in range(0, len(points) if size else 0, SLOTS):
             count = min(SLOTS, len(points) - first)
-            ahead = 0 if first == 0 and rows.shape[1] >= TILE else -1
-            keys = tile_keys(panels, first // LANES, count, staged, nulls, (rows[done:], _NEXT_TILE, ahead))
+            keys = tile_keys(panels, first // LANES, count, staged, nulls, (rows[done:], _NEXT_TILE, 0))
             for place in range(size):
                 key = np.int64(simd.lane(keys, place))
                 ranked = (key >> _SLOT_BITS << 32) + first + (key & (SLOTS - 1))

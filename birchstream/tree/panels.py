@@ -74,8 +74,7 @@ def tile_distances(panels: np.ndarray, starts: tuple, staged: np.ndarray, nulls:
         points = simd.load_joined(panels, starts, column * LANES)
         if upcoming is not None:
             rows, order, start = upcoming
-            if start >= 0:
-                simd.prefetch(rows, simd.get(order, start + column % TILE) * width + column)
+            simd.prefetch(rows, simd.get(order, start + (column & TILE - 1)) * width + column)
         d0 = _add_square(d0, points, simd.get(staged, column), nulls)
         d1 = _add_square(d1, points, simd.get(staged, column + stride), nulls)
         d2 = _add_square(d2, points, simd.get(staged, column + 2 * stride), nulls)
@@ -111,16 +110,15 @@ def tile_keys(
     keys, done = (none, none, none, none, none, none, none, none), 0
     while done < count:
         at, slots = first * size + done * panels.shape[1], simd.lane_numbers() + done
-        once = upcoming[0], upcoming[1], -1 if done else upcoming[2]
         if nulls:
-            keys = _all_closer(keys, tile_distances(panels, (at,), staged, True, once), slots)
+            keys = _all_closer(keys, tile_distances(panels, (at,), staged, True, upcoming), slots)
         elif simd.MANY_REGISTERS and done + LANES < count:
             # Two panels at once halve the loads of the rows' values, which is what bounds one.
-            distances = tile_distances(panels, (at, at + size), staged, False, once)
+            distances = tile_distances(panels, (at, at + size), staged, False, upcoming)
             keys = _all_closer(keys, distances, simd.join(slots, slots + LANES))
             done += LANES
         else:
-            keys = _all_closer(keys, tile_distances(panels, (at,), staged, False, once), slots)
+            keys = _all_closer(keys, tile_distances(panels, (at,), staged, False, upcoming), slots)
         done += LANES
     return simd.least_of_each(keys)
 

@@ -72,7 +72,7 @@ def route_group(tree: Arrays, node: int, batch: Batch, start: int, stop: int, ch
             break
         for place in range(size):
             stage(staged, place, rows, simd.get(order, at + place), tree.origin, tree.factor, node)
-        ahead = at + size if at + size + TILE <= len(order) and width >= TILE else -1
+        ahead = min(at + size, len(order) - TILE)
         keys = tile_keys(tree.panels, first, count, staged, batch.nulls, (rows, order, ahead))
         for place in range(size):
             row = simd.get(order, at + place)

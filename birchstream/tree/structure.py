@@ -45,14 +45,18 @@ class Structure:
     def __len__(self) -> int:
         return int(self.arrays.counts[ENTRIES])
 
-    def __getstate__(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Any]:
         return in_use(self.arrays, self.nulls)
 
-    def __setstate__(self, used: dict[str, Any]) -> None:
-        self.arrays = refill(used, len(used["book"]) + 64, len(used["level"]) + 4)
-        self.width, self.branching = used["panels"].shape[1], used["child"].shape[1] - 1
-        self.nulls = "present" in used
-        self._scratch = []
+    @classmethod
+    def from_state(cls, used: dict[str, Any], spare: int) -> "Structure":
+        """With room for `spare` more entries."""
+        structure = cls(used["panels"].shape[1], used["child"].shape[1] - 1)
+        structure.arrays = refill(
+            used, len(used["book"]) + spare, len(used["level"]) + 8 + spare // structure.branching
+        )
+        structure.nulls = "present" in used
+        return structure
 
     @property
     def weights(self) -> np.ndarray:
@@ -62,11 +66,12 @@ class Structure:
     def errors(self) -> np.ndarray:
         return self.arrays.book[: len(self), ERROR]
 
-    def features(self) -> Features:
-        """A copy of the entries."""
+    def features(self, *, copy: bool = True) -> Features:
+        """The entries. Without `copy`, the tree must not change again."""
         tree, cells = self.arrays, np.s_[: len(self), : self.width]
-        parts = self.weights.copy(), tree.mean[cells].copy(), tree.ssd[cells].copy()
-        return Features(*parts, tree.present[cells].copy()) if self.nulls else Features.complete(*parts)
+        tables = [tree.mean, tree.ssd, tree.present][: 2 + self.nulls]
+        parts = self.weights.copy(), *(np.array(table[cells], order="C", copy=copy or None) for table in tables)
+        return Features(*parts) if self.nulls else Features.complete(*parts)
 
     def scratch(self, rows: int = 0, thread: int = 0) -> Scratch:
         while len(self._scratch) <= thread:

@@ -122,7 +122,8 @@ class Tree:
 
     def leaves(self) -> Features:
         """The leaf entries, of every row so far."""
-        return self.finished().structure.features()
+        tree = self.finished()
+        return tree.structure.features(copy=tree is self)
 
     def settle(self) -> Features:
         """End the block here and return the leaf entries. Unlike `leaves`, this changes what later rows do."""
@@ -171,7 +172,7 @@ class Tree:
         count = self._waiting_count
         waiting = {"waiting": self._waiting[:count], "waiting_weights": self._waiting_weights[:count]}
         numbers = {name.lstrip("_"): getattr(self, name) for name in _SAVED}
-        return self.structure.__getstate__() | waiting | numbers | {"rule": list(self._rule)}
+        return self.structure.state() | waiting | numbers | {"rule": list(self._rule)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Tree":
@@ -182,8 +183,7 @@ class Tree:
         tree._rule = Rule(*state.pop("rule"))
         tree._waiting, tree._waiting_weights = np.array(state.pop("waiting")), np.array(state.pop("waiting_weights"))
         tree._waiting_count, tree.width = tree._waiting.shape
-        tree.structure = Structure.__new__(Structure)
-        tree.structure.__setstate__(state)
+        tree.structure = Structure.from_state(state, min(tree._waiting_count, tree.max_leaves or _LONGEST_BLOCK) + 64)
         return tree
 
     def __reduce__(self) -> tuple:
