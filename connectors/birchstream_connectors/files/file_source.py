@@ -9,7 +9,7 @@ from pyarrow.fs import FileType
 from birchstream_connectors.background import PATIENCE
 from birchstream_connectors.files.chunks import READ_ERRORS, chunk_of, heartbeat
 from birchstream_connectors.files.listing import WILDCARD, File, Listing
-from birchstream_connectors.files.moves import Moves
+from birchstream_connectors.files.moves import cursor_at, moves
 from birchstream_connectors.files.resuming import rest_of
 from birchstream_connectors.files.shares import Share
 from birchstream_connectors.locations import locate
@@ -42,24 +42,24 @@ class FileSource:
     def read(self, positions: Positions) -> Iterator[Chunk]:
         self._share.check(positions)
         remote = any(listing.location.origin for listing in self._listings)
-        cursors, moves = dict(positions), Moves(positions)
+        cursors = dict(positions)
         visited: dict[str, File] = {}
         failing: dict[File, float] = {}
         while not self._closed.is_set():
             began = time.monotonic()
             files = {file.name: file for listing in self._listings for file in self._list(listing)}.values()
             pause = max(REMOTE_PAUSE if remote else PATIENCE, 4 * (time.monotonic() - began))
+            unvisited = (file for file in files if visited.get(file.name) != file)
+            if self._share.parts == 1 and (moved := moves(unvisited, cursors, self._options)):
+                cursors |= moved
+                yield heartbeat(moved)
             total, reached = max(1, sum(file.size for file in files)), 0
             for file in files:
                 key, reached = self._share.key(file.name), reached + file.size
                 if visited.get(key) == file:
                     continue
-                if key in cursors or self._share.parts > 1:
-                    pieces = rest_of(file, cursors.get(key, {}), self._options, self._share, key in visited)
-                else:
-                    pieces = moves.rest_of(file, self._options)
                 try:
-                    for piece in pieces:
+                    for piece in rest_of(file, cursor_at(key, cursors), self._options, self._share, key in visited):
                         cursors[key] = piece.cursor
                         progress = (reached - file.size * (1 - (piece.share or 0))) / total
                         yield chunk_of(
@@ -68,7 +68,6 @@ class FileSource:
                         if self._closed.is_set():
                             return
                     visited[key] = file
-                    moves.note(key, cursors.get(key, {}))
                 except READ_ERRORS as error:
                     # A file that is still being written looks damaged.
                     waited = time.monotonic() - failing.setdefault(file, time.monotonic())

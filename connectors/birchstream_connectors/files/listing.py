@@ -1,6 +1,7 @@
 """The files that a path, folder or glob stands for, in the order that they are read."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -30,6 +31,14 @@ class File:
     modified: int | None
     partition: dict[str, str | None] = field(default_factory=dict, compare=False)
     """The columns that folders named like `region=eu` give to its rows."""
+
+
+def inode_of(path: str) -> int | None:
+    """A local file's number on its disk. It outlasts a rename, but may pass to a new file after a deletion."""
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
 
 
 class Listing:

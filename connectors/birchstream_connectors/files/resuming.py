@@ -1,13 +1,13 @@
 """One file from its cursor on, once it is sure to be the file that the cursor was taken in."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 
 import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
 from birchstream_connectors.files import formats
-from birchstream_connectors.files.listing import File
+from birchstream_connectors.files.listing import File, inode_of
 from birchstream_connectors.files.pipes import Peekable, peek
 from birchstream_connectors.files.reading import Cursor, Piece, Reading
 from birchstream_connectors.files.shares import Share
@@ -20,7 +20,9 @@ SHARED_CHECK_BYTES = 64 << 20
 BLOCK_BYTES = 1 << 18
 
 
-def rest_of(file: File, cursor: Cursor, options: SourceOptions, share: Share, watched: bool) -> Iterator[Piece]:
+def rest_of(
+    file: File, cursor: Cursor, options: SourceOptions, share: Share, watched: bool
+) -> Generator[Piece, None, None]:
     """What is left of `share` in the file, and last an empty piece that marks it as done."""
     stamp: Cursor = {"size": file.size, "modified": file.modified}
     unchanged = file.modified is not None and stamp.items() <= cursor.items()
@@ -28,6 +30,8 @@ def rest_of(file: File, cursor: Cursor, options: SourceOptions, share: Share, wa
     divisible = formats.extension(file.name) in formats.FORMATS["parquet"].extensions
     if (unchanged and cursor.get("done")) or (groups.start and not divisible) or not (file.size or cursor.get("rows")):
         return
+    if not file.location.origin:
+        stamp["inode"] = inode_of(file.path)
     with file.location.filesystem.open_input_file(file.path) as raw:
         codec = formats.codec_of(peek(raw, formats.HEAD_BYTES))
         stream = Peekable(formats.decompressed(raw, codec)) if codec else raw

@@ -96,8 +96,46 @@ def test_a_moved_file_is_not_read_again(tmp_path, name):
     rest = read(moved, first.positions)
     assert rest.column("n") == list(range(first.table.num_rows, 70_000))
     write(path, [1])
-    positions = rest.positions | first.positions
+    positions = first.positions | rest.positions
     assert read(moved.rename(tmp_path / f"older-{name}"), positions).rows == []
+
+
+def test_a_file_that_grew_and_then_moved_continues(tmp_path):
+    path = write(tmp_path / "t.jsonl", range(3))
+    positions = read(tmp_path).positions
+    append(path, '{"n":3}\n')
+    path.rename(tmp_path / "done.jsonl")
+    assert read(tmp_path, positions).column("n") == [3]
+
+
+@pytest.mark.parametrize("style", ["rename", "copy and truncate", "compress"])
+@pytest.mark.parametrize("stop_after", [1, None])
+def test_rotated_logs_count_each_row_once(tmp_path, style, stop_after):
+    """Three old logs are kept, so every name passes to another file. A run may end after any chunk."""
+    log, positions, seen, written = tmp_path / "app.jsonl", {}, [], 0
+    old = [tmp_path / f"app-{age}.jsonl{'.gz' * (style == 'compress')}" for age in (1, 2, 3)]
+
+    def grow(rows):
+        nonlocal written
+        append(log, "".join(f'{{"n":{n}}}\n' for n in range(written, written + rows)))
+        written += rows
+
+    for turn in range(6):
+        grow(3 + 5 * (turn % 2))
+        while chunks := list(islice(open_source(tmp_path).read(positions), stop_after)):
+            for chunk in chunks:
+                positions = json.loads(json.dumps(positions | chunk.positions))
+                seen += chunk.table.to_pydict().get("n", [])
+        assert sorted(seen) == list(range(written))
+        grow(2)
+        for newer, older in (old[1:], old[:2]):
+            if newer.exists():
+                newer.replace(older)
+        if style == "rename":
+            log.rename(old[0])
+        else:
+            old[0].write_bytes(gzip.compress(log.read_bytes()) if style == "compress" else log.read_bytes())
+            log.write_bytes(b"")
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.arrow"])
