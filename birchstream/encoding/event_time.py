@@ -27,6 +27,11 @@ def spellings(text: pa.Array) -> list[str]:
     return (spellings(rest) if len(rest) > 1 else []) or fitting
 
 
+def may_be_days(numbers: np.ndarray) -> bool:
+    """Whether numbers could be a spreadsheet's dates, from 1995 to 2050."""
+    return bool(np.mean(np.abs(numbers - 45_000) < 10_000) > 0.9)
+
+
 def spelling_of(name: str, values: pa.Array, time_format: str | None) -> str:
     """How a column's times are written, "" meaning epoch numbers. Raises if that is in doubt or none fits."""
     text = cells.trimmed(values).drop_null()
@@ -36,7 +41,7 @@ def spelling_of(name: str, values: pa.Array, time_format: str | None) -> str:
             f"Column {name!r} holds {text[0].as_py()!r}, where the day or the month may come first. Say which "
             "with the time_format option: --time-format %d/%m/%Y or --time-format %m/%d/%Y"
         )
-    if fitting == [""] and len(text) and np.mean(np.abs(cells.numbers(text) - 45_000) < 10_000) > 0.9:
+    if fitting == [""] and len(text) and may_be_days(cells.numbers(text)):
         raise DataError(
             f"Column {name!r} holds {text[0].as_py()[:80]!r}, which may count seconds or a spreadsheet's days. Say "
             "which with the time_format option: --time-format s or --time-format serial"

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from birchstream.encoding import cells
 from birchstream.encoding.columns import Column
-from birchstream.encoding.event_time import spelling_of, spellings
+from birchstream.encoding.event_time import may_be_days, spelling_of, spellings
 from birchstream.encoding.options import ColumnOptions
 from birchstream.encoding.tables import is_list, is_moment, is_temporal, is_text, plain
 from birchstream.encoding.tails import bend, log_knee
@@ -27,7 +27,8 @@ A_COUNTER = "a counter: whole numbers that only rise"
 _FEWEST_SLOTS, _MOST_SLOTS, _SPARE_SLOTS = 16, 64, 8
 _ID_WORDS = {"id", "uuid", "guid"}
 _CODE_WORDS = _ID_WORDS | {"zip", "zipcode", "postcode", "code", "status"}
-_TIME_WORDS = {"ts", "time", "timestamp", "datetime", "date", "epoch", "at"}
+_DATE_WORDS = {"timestamp", "datetime", "date"}
+_TIME_WORDS = _DATE_WORDS | {"ts", "time", "epoch", "at"}
 _INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0|")
 
 
@@ -112,7 +113,9 @@ def _from_numbers(column: Column, values: pa.Array, named: bool, options: Column
         in_order = len(read) >= TELLING_ROWS and np.mean(steps >= 0) > 0.9 and np.mean(steps > 0) > 0.01
         epoch = any(_nearly_all(np.sum((read > 6e8 * k) & (read < 4e9 * k)), len(read)) for k in (1, 1e3, 1e6, 1e9))
         dated = _TIME_WORDS.intersection(words)
-        if (epoch and (in_order or dated)) or (dated and spellings(cells.trimmed(values).drop_null())):
+        rises = np.sum(steps > 0) > max(3 * np.sum(steps < 0), 5)
+        days = dated and (rises or dated & _DATE_WORDS) and may_be_days(read)
+        if (epoch and (in_order or dated)) or days or (dated and spellings(cells.trimmed(values).drop_null())):
             return Column(name, "ignored", A_TIMESTAMP)
         if whole and len(read) >= TELLING_ROWS and np.all(steps > 0):
             return Column(name, "ignored", A_COUNTER)

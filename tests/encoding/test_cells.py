@@ -195,8 +195,14 @@ def test_time_format_sets_the_unit_of_small_numbers():
         encode(columns, time="t", time_format="dd/mm/yyyy")
 
 
-def test_a_spreadsheet_s_days_are_not_taken_for_seconds():
+def test_durations_of_the_size_of_a_spreadsheet_s_days_stay_a_feature():
+    durations = np.random.default_rng(0).normal(45_000, 500, 60)
+    assert encode({"response_time": durations}).rows[:, 0].tolist() == durations.tolist()
+
+
+@pytest.mark.parametrize("named", [{"time": "ts"}, {}])
+def test_a_spreadsheet_s_days_are_not_taken_for_seconds_or_a_feature(named):
     columns = {"ts": [time / 86_400e6 + 25_569 for time in MICROSECONDS], "x": VALUES[:60]}
     with pytest.raises(DataError, match="--time-format serial"):
-        encode(columns, time="ts")
-    assert encode(columns, time="ts", time_format="serial").times.tolist() == MICROSECONDS
+        encode(columns, **named)
+    assert encode(columns, **named, time_format="serial").times.tolist() == MICROSECONDS
