@@ -13,6 +13,8 @@ from birchstream.history.schemas import TIME
 from birchstream.times import DAY, HOUR
 from birchstream.tree.features import Features
 from birchstream.tree.gaps import fill_gaps
+from birchstream.tree.trail import Trail
+from birchstream.tree.tree import Tree
 
 BUDGET = 256
 """A frame that has grown past twice this many features is condensed to this many."""
@@ -75,7 +77,7 @@ class Frames:
         cell = frames.cell.copy()
         within = np.arange(len(frames))
         for first, last in zip(bounds[crowded], bounds[crowded + 1], strict=True):
-            within[first:last] = first + condensed_labels(frames.features[first:last], BUDGET, scale)
+            within[first:last] = first + _budgeted_labels(frames.features[first:last], scale)
             cell[first:last] = NO_CELL
         kept, labels = np.unique(within, return_inverse=True)
         return Frames(frames.start[kept], frames.end[kept], cell[kept], frames.features.pooled(labels))
@@ -101,6 +103,22 @@ def coarsest(frame: int) -> int:
 
 def condensed_labels(features: Features, count: int, scale: np.ndarray) -> np.ndarray:
     return macro.condense(fill_gaps(features, scale), count, scale)
+
+
+def _budgeted_labels(features: Features, scale: np.ndarray) -> np.ndarray:
+    """In an incident each row is a feature. A CF-tree thins so many faster than merging does, and as well."""
+    if len(features) <= 48 * BUDGET:
+        return condensed_labels(features, BUDGET, scale)
+    order = np.random.default_rng(0).permutation(len(features))
+    tree, trail = Tree(features.width, max_leaves=8 * BUDGET), Trail()
+    tree.load(features[:0], scale)
+    centres, nulls = features.centres, features.has_nulls
+    for some in np.array_split(order, len(order) // 4096):
+        tree.add(centres[some], features.weight[some], nulls=nulls, trail=trail)
+    tree.finished(trail)
+    entries = np.empty(len(order), np.int64)
+    entries[order] = trail.entries()
+    return condensed_labels(features.pooled(entries), BUDGET, scale)[entries]
 
 
 def _differs(values: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -28,12 +28,20 @@ class Part:
     """A table of some `kind`, with a few JSON `facts` by which it can be chosen unread."""
 
     def __init__(self, kind: str, table: pa.Table | None, **facts: Any) -> None:
-        self.kind, self.facts, self._table = kind, facts, table
+        self.kind, self.facts = kind, facts
+        self._table: pa.Table | Callable[[], pa.Table] | None = table
         self.size = 0 if table is None else table.nbytes
         """Bytes when in memory."""
         self.path: Path | None = None
         self.checksum = 0
         self._mapped: pa.Buffer | None = None
+
+    @classmethod
+    def on_demand(cls, kind: str, make: Callable[[], pa.Table], size: int, **facts: Any) -> "Part":
+        """A part whose table is made only if it is read or written."""
+        part = cls(kind, None, **facts)
+        part._table, part.size = make, size
+        return part
 
     @classmethod
     def listed(cls, folder: Path, entry: dict[str, Any]) -> "Part":
@@ -61,7 +69,7 @@ class Part:
 
     def table(self) -> pa.Table:
         if (table := self._table) is not None:
-            return table
+            return table() if callable(table) else table
         if self.kind in _WHOLE:
             return pa.ipc.open_file(self.content()).read_all()
         # Arrow's threads may free a Python extension type as the interpreter exits, which aborts the process.
@@ -76,8 +84,9 @@ class Part:
             with pa.ipc.new_file(stream, table.schema, options=options) as writer:
                 writer.write_table(table)
         else:
-            statistics = ["start", "end"] if self.kind == "frames" else True
-            pq.write_table(table, stream, compression="zstd", use_dictionary=False, write_statistics=statistics)
+            # Zstandard makes frames no smaller, and takes twice as long to write and to read.
+            codec, statistics = ("lz4", ["start", "end"]) if self.kind == "frames" else ("zstd", True)
+            pq.write_table(table, stream, compression=codec, use_dictionary=False, write_statistics=statistics)
         data = stream.getvalue()
         path = folder / f"{self.kind}-{uuid.uuid4().hex[:16]}.{'arrow' if self.kind in _WHOLE else 'parquet'}"
         try:

@@ -126,13 +126,17 @@ class Summary:
         return Nearest(normalised(self.features.mean[dense], self.metric), self.scale), self.labels[dense]
 
     def part(self, kind: str, **facts: Any) -> Part:
+        """While history is replayed, most snapshots are thinned out before they are written."""
+        size = self.features.mean.nbytes * (2 + self.features.has_nulls) + 2 * self.labels.nbytes
+        return Part.on_demand(kind, replace(self)._table, size, **facts)
+
+    def _table(self) -> pa.Table:
         about = {
             name: getattr(self, name) for name in ("method", "metric", "unit", "start", "end", "faded", "evidence")
         }
         about |= {"scale": self.scale.tolist(), "ids": self.ids.tolist()}
         ids = np.append(self.ids, NOISE)[self.labels]
-        table = pa.table({"cluster": ids} | feature_columns(self.features), metadata={"summary": json.dumps(about)})
-        return Part(kind, table, **facts)
+        return pa.table({"cluster": ids} | feature_columns(self.features), metadata={"summary": json.dumps(about)})
 
     @classmethod
     def of(cls, part: Part) -> "Summary":

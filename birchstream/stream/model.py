@@ -121,8 +121,9 @@ class Model:
             )
             frames, (refreshes, snapshot_due) = together(tasks, worth)
             self._archive_frames(frames)
-            for part, summary in refreshes:
-                results.cluster[part] = summary.predict(some.values[part], rows.nulls, worth)
+            relabel = [partial(summary.predict, some.values[part], rows.nulls, worth) for part, summary in refreshes]
+            for (part, _), labels in zip(refreshes, together(relabel, worth), strict=True):
+                results.cluster[part] = labels
             if len(clock) == horizon and self.monitor.due():
                 leaves = self._settled()
                 beside = [partial(self._snapshot, self._summary(leaves))] if snapshot_due else []

@@ -6,6 +6,8 @@ import pytest
 import birchstream
 from birchstream import Engine, OptionError
 from birchstream.history import archive
+from birchstream.history.frames import BUDGET, Frames
+from birchstream.tree.features import Features
 from tests.streams import CORNERS, at, blobs, feed, table
 
 DAY = 86400
@@ -67,6 +69,18 @@ def test_a_window_has_its_own_clusters_under_the_live_ids():
     finer = engine.clusters(at(0), at(3600), n_clusters=5, method="ward").table["id"].to_pylist()
     assert len(set(finer)) == 5
     assert len(set(finer) & set(live.table["id"].to_pylist())) == 2
+
+
+@pytest.mark.parametrize("null_share", [0, 0.1])
+def test_a_frame_of_very_many_features_is_condensed_and_keeps_its_groups(null_share):
+    rows, truth = blobs(20_000, centers=np.c_[CORNERS, CORNERS])
+    rows[np.random.default_rng(1).random(len(rows)) < null_share, 0] = np.nan
+    features = Frames.of_span(Features.of_rows(rows), 0, 1).compacted(0, np.ones(4)).features
+    groups = features.pooled(((features.mean[:, None, 2:] - CORNERS) ** 2).sum(axis=2).argmin(axis=1))
+    assert len(features) <= BUDGET
+    assert groups.weight.tolist() == np.bincount(truth).tolist()
+    assert np.allclose(groups.mean, [np.nanmean(rows[truth == group], axis=0) for group in range(4)])
+    assert np.allclose(groups.variance, [np.nanvar(rows[truth == group], axis=0) for group in range(4)])
 
 
 def test_retention_drops_old_history_and_answers_say_so(tmp_path):
