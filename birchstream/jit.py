@@ -26,6 +26,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _ROOT = Path(__file__).parent
 _IMPORT = re.compile(r"^from birchstream([\w.]*) import ([\w, ]*)", re.MULTILINE)
 
+on_first_miss: list[Callable[[], None]] = []
+"""Each is called once, when a kernel is not in the cache and could be put there."""
+
 as_index = cast(Callable[[Any], int], np.int64)
 """Widens an int32 in a kernel, so that the helper that takes it is not compiled a second time."""
 
@@ -97,7 +100,11 @@ def _load(cache: Any, signature: Any, context: Any) -> Any:
     """Numba's own loading first imports all that compiling needs, SciPy included, which slows every start."""
     rtsys.initialize(context)
     with cache._guard_against_spurious_io_errors():
-        return cache._load_overload(signature, context)
+        if (found := cache._load_overload(signature, context)) is not None:
+            return found
+    while on_first_miss:
+        on_first_miss.pop()()
+    return None
 
 
 @functools.cache

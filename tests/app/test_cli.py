@@ -17,6 +17,7 @@ from birchstream.app import answers, settings, terminal
 from birchstream.app.cli import app
 from birchstream.extras import needs
 from tests.app.cli_support import call, events, start, wait_until
+from tests.streams import leaves
 
 DOCS = Path(__file__).parents[2] / "docs"
 HOURS = "2026-01-01T00:00/2026-01-01T01:00", "2026-01-01T01:00/2026-01-01T02:00"
@@ -35,6 +36,24 @@ def made(folder, table, **options):
     with birchstream.Engine(folder / "s", **options) as engine:
         engine.ingest(table)
     return folder / "s"
+
+
+def test_a_first_run_says_that_it_compiles_and_leaves_nothing_for_the_second(tmp_path):
+    pq.write_table(events(), tmp_path / "events.parquet")
+    # Its second process must not take this for the library.
+    (tmp_path / "numba.py").write_text("open('imported', 'w')")
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    program = Path(sys.executable).with_name("birchstream")
+    first, second = (
+        subprocess.run(
+            [program, "run", "events.parquet", "--store", name], cwd=tmp_path, env=environment, capture_output=True
+        )
+        for name in "ab"
+    )
+    assert (first.returncode, second.returncode) == (0, 0)
+    assert b"Compiling" in first.stderr and b"Compiling" not in second.stderr
+    assert not (tmp_path / "imported").exists()
+    assert leaves(birchstream.open(tmp_path / "a").clusters()) == leaves(birchstream.open(tmp_path / "b").clusters())
 
 
 def test_query_gives_the_clusters_with_their_quality(store):

@@ -50,6 +50,9 @@ def demo(
         importlib.import_module("birchstream.app.server")  # Without its extra, fail before a store is made.
     _refuse_other_data(store)
     with contextlib.ExitStack() as stack:
+        from birchstream.app.rehearsal import share_compiling
+
+        share_compiling(-1)
         if serve:
             folder = store or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="birchstream-demo-")))
             _unfold(stack.enter_context(birchstream.Engine(folder, checkpoint_every="1s")), folder, port)
