@@ -3,9 +3,11 @@
 import argparse
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from common import as_table, best_of, betula_cluster, blobs, print_header, print_row
 
 from birchstream import Engine
@@ -54,13 +56,28 @@ def awkward(repeats):
     compare("sorted by one column", rows, as_table(rows), 1)
 
 
+def public(folder, repeats):
+    """Real tables as they come, with their times, categories, nulls and incidents. No peer takes those."""
+    print_header("Table", "Rows", "Columns", "Seconds", "Rows a second")
+    for name in "odds_http", "odds_cover", "kdd99_10pct", "nyc_flights", "drift_electricity", "mnist_test10k":
+        table = pq.read_table(folder / f"{name}.parquet")
+        table = table.select([column for column in table.column_names if column != "label"])
+        seconds = best_of(repeats, ours=partial(ours, table, 100_000))[0]["ours"]
+        print_row(
+            name, f"{len(table):,}", table.num_columns, f"{seconds:.2f}", f"{round(len(table) / seconds, -3):,.0f}"
+        )
+
+
 if __name__ == "__main__":
     tables = {"main": main_case, "widths": widths, "awkward": awkward}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--data", type=Path, help="the folder of public data sets, to time those too")
     given = parser.parse_args()
     ours(as_table(blobs(100_000, 3), np.arange(100_000) * 1e6), 100_000)
     print_header("Rows", "betula-cluster, ns a row", "Engine", "Speed-up")
     for chosen in given.tables:
         tables[chosen](given.repeats)
+    if given.data:
+        public(given.data, given.repeats)

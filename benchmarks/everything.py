@@ -43,6 +43,7 @@ def birch(data):
     with tempfile.TemporaryDirectory() as folder:
         run("ingest_speed", "reference", "--data", data, "--save", Path(folder, "gains.json"))
         chart(json.loads(Path(folder, "gains.json").read_text()), HERE.parent / "docs" / "images" / "ingestion.png")
+    run("ingest_speed", "long")
 
 
 def kafka(data):
@@ -66,7 +67,7 @@ def listening(port):
 PARTS = {
     "birch": birch,
     "shapes": lambda data: (run("ingest_speed", "shapes"), run("ingest_speed", "memory")),
-    "engine": lambda data: (run("engine_speed"), run("encoding_speed")),
+    "engine": lambda data: (run("engine_speed", "--data", data), run("encoding_speed"), run("anomaly_speed")),
     "history": lambda data: (run("history_speed", "month"), run("history_speed", "shuffled")),
     "methods": lambda data: run("macro_speed", **ONE_THREAD),
     "files": lambda data: run("files"),

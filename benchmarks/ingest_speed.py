@@ -1,4 +1,4 @@
-"""`Birch.partial_fit` beside the Rust peers: the reference streams, other shapes, and memory."""
+"""`Birch.partial_fit` beside the Rust peers: the reference streams, long ones, other shapes, and memory."""
 
 import argparse
 import json
@@ -44,6 +44,10 @@ def header():
     print_header("Rows", "Faster peer, ns a row", "One thread", "Two", "Speed-up, one", "Two", "Summary error")
 
 
+def print_means(name, gains):
+    print_row(name, "", "", "", *(f"{mean:.1f}x" for mean in np.exp(np.log(gains).mean(axis=0))), "")
+
+
 def reference(arguments):
     def public(name, standardise=True):
         rows = pq.read_table(arguments.data / f"{name}.parquet").drop("label").to_pandas().select_dtypes("number")
@@ -56,10 +60,16 @@ def reference(arguments):
     streams["mnist_test10k"] = partial(public, "mnist_test10k", False)
     header()
     gains = {name: compare(name, make(), arguments.repeats) for name, make in streams.items()}
-    means = np.exp(np.log(list(gains.values())[:6]).mean(axis=0))
-    print_row("geometric mean of the first six", "", "", "", *(f"{mean:.1f}x" for mean in means), "")
+    print_means("geometric mean of the first six", list(gains.values())[:6])
     if arguments.save:
         arguments.save.write_text(json.dumps(gains))
+
+
+def long(arguments):
+    header()
+    shapes, repeats = [(20_000_000, 2), (10_000_000, 16), (4_000_000, 64), (1_000_000, 384)], min(2, arguments.repeats)
+    gains = [compare(f"{count:,} x {width}", blobs(count, width, 2), repeats) for count, width in shapes]
+    print_means("geometric mean", gains)
 
 
 def shapes(arguments):
@@ -91,7 +101,7 @@ def memory(arguments):
 
 
 if __name__ == "__main__":
-    tables = {"memory": memory, "reference": reference, "shapes": shapes}
+    tables = {"memory": memory, "reference": reference, "long": long, "shapes": shapes}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--data", type=Path, help="the folder of public data sets, for the reference table")
