@@ -53,8 +53,9 @@ def kafka(data):
         try:
             while broker.poll() is None and not listening(port):
                 time.sleep(1)
-            run("kafka_speed", "--broker", f"127.0.0.1:{port}")
-            run("kafka_live", "delay", "--broker", f"127.0.0.1:{port}")
+            run("kafka_speed", "--broker", f"127.0.0.1:{port}", "--repeat", "2")
+            for what in "delay", "soak":
+                run("kafka_live", what, "--broker", f"127.0.0.1:{port}")
         finally:
             broker.terminate()
 
@@ -67,7 +68,7 @@ def listening(port):
 PARTS = {
     "birch": birch,
     "shapes": lambda data: (run("ingest_speed", "shapes"), run("ingest_speed", "memory")),
-    "engine": lambda data: (run("engine_speed", "--data", data), run("encoding_speed"), run("anomaly_speed")),
+    "engine": lambda data: (run("engine_speed", "--data", data), run("encoding_speed"), run("anomaly_speed", "--data", data)),
     "history": lambda data: (run("history_speed", "month"), run("history_speed", "shuffled")),
     "methods": lambda data: run("macro_speed", **ONE_THREAD),
     "files": lambda data: run("files"),

@@ -66,12 +66,17 @@ def filled_topic(broker: str, case: str, rows: int) -> str:
         if topic in admin.list_topics():
             return topic
         admin.create_topics({topic: {"num_partitions": PARTITIONS}}, wait_for_metadata=True)
-    producer = confluent_kafka.Producer({"bootstrap.servers": broker, "enable.idempotence": False, **CASES[case]})
+    # With thousands of tiny requests in flight the producer can time out, and then sends them twice.
+    settings = {"bootstrap.servers": broker, "enable.idempotence": False, "max.in.flight": 100}
+    producer = confluent_kafka.Producer(settings | CASES[case])
     for index, value in enumerate(messages(case, events(rows))):
         producer.produce(topic, value, partition=index % PARTITIONS)
         if index % 20_000 == 19_999:
             producer.flush()
     producer.flush()
+    with closing(kafka.KafkaConsumer(bootstrap_servers=broker)) as consumer:
+        ends = consumer.end_offsets([kafka.TopicPartition(topic, number) for number in range(PARTITIONS)])
+    assert sum(ends.values()) == index + 1, "the producer lost or repeated messages"
     return topic
 
 
