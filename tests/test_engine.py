@@ -155,7 +155,9 @@ def test_an_exception_checkpoints_the_batches_so_far_with_their_position(tmp_pat
 
 
 @pytest.mark.parametrize("size", [5000, 400_000])
-def test_ctrl_c_never_leaves_half_a_batch(tmp_path, size):
+def test_ctrl_c_never_leaves_half_a_batch(tmp_path, size, request):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts without one.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     events = table(blobs(size)[0])
     with pytest.raises(KeyboardInterrupt), Engine(tmp_path) as engine:
         engine.ingest(events, position=1)
