@@ -68,7 +68,11 @@ def listening(port):
 PARTS = {
     "birch": birch,
     "shapes": lambda data: (run("ingest_speed", "shapes"), run("ingest_speed", "memory")),
-    "engine": lambda data: (run("engine_speed", "--data", data), run("encoding_speed"), run("anomaly_speed", "--data", data)),
+    "engine": lambda data: (
+        run("engine_speed", "--data", data),
+        run("encoding_speed"),
+        run("anomaly_speed", "--data", data),
+    ),
     "history": lambda data: (run("history_speed", "month"), run("history_speed", "shuffled")),
     "methods": lambda data: run("macro_speed", **ONE_THREAD),
     "files": lambda data: run("files"),
