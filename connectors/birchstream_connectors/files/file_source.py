@@ -49,8 +49,7 @@ class FileSource:
             began = time.monotonic()
             files = {file.name: file for listing in self._listings for file in self._list(listing)}.values()
             pause = max(REMOTE_PAUSE if remote else PATIENCE, 4 * (time.monotonic() - began))
-            unvisited = (file for file in files if visited.get(file.name) != file)
-            if self._share.parts == 1 and (moved := moves(unvisited, cursors, self._options)):
+            if self._share.parts == 1 and (moved := moves(files, visited, cursors, self._options)):
                 cursors |= moved
                 yield heartbeat(moved)
             total, reached = max(1, sum(file.size for file in files)), 0

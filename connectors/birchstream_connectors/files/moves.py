@@ -1,7 +1,7 @@
 """Local files that were moved, renamed or rotated after they were read, and so must not be read as new."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -23,13 +23,20 @@ def cursor_at(name: str, cursors: Positions) -> Cursor:
     return {} if cursor.get("moved") else cursor
 
 
-def moves(files: Iterable[File], cursors: Positions, options: SourceOptions) -> dict[str, Cursor]:
+def moves(
+    files: Iterable[File], visited: Mapping[str, File], cursors: Positions, options: SourceOptions
+) -> dict[str, Cursor]:
     """The cursors that change because some of `files` were read under other names. They must be stored as one."""
-    local = [(file, cursor_at(file.name, cursors)) for file in files if not file.location.origin]
+    unvisited = (file for file in files if visited.get(file.name) != file)
+    local = [(file, cursor_at(file.name, cursors)) for file in unvisited if not file.location.origin]
     changed = [(file, own) for file, own in local if (own.get("size"), own.get("modified")) != _stamp(file)]
     if all(own and own.get("inode") == inode_of(file.path) and own["size"] < file.size for file, own in changed):
         return {}
-    strangers = [file for file, own in changed if not own.get("rows") or not _fits(file, own, options)]
+    strangers = [
+        file
+        for file, own in changed
+        if not own.get("rows") or not _fits(file, own, options, watched=file.name in visited)
+    ]
     replaced = [file.name for file in strangers if cursor_at(file.name, cursors).get("rows")]
     hinted, found, left = _by_hint(cursors), dict[str, Cursor](), dict[str, Cursor]()
     for file in strangers:
@@ -37,7 +44,7 @@ def moves(files: Iterable[File], cursors: Positions, options: SourceOptions) -> 
         likely = (hinted.get(hint) for hint in _hints(file.name, _stamp(file), inode))
         gone = [name for name in likely if name and (name in replaced or _has_left(name, cursors[name]))]
         for name in dict.fromkeys(gone + replaced[:_MOST_REPLACED]):
-            if name != file.name and name not in left and _fits(file, cursors[name], options):
+            if name != file.name and name not in left and _fits(file, cursors[name], options, watched=False):
                 found[file.name], left[name] = cursors[name] | {"inode": inode}, cursors[name] | {"moved": True}
                 break
     return left | found
@@ -71,10 +78,10 @@ def _has_left(name: str, cursor: Cursor) -> bool:
     return not same_stamp and status.st_ino != cursor.get("inode")
 
 
-def _fits(file: File, cursor: Cursor, options: SourceOptions) -> bool:
+def _fits(file: File, cursor: Cursor, options: SourceOptions, *, watched: bool) -> bool:
     """Whether the file starts with what the cursor has read. Without its time, a cursor is checked by the bytes."""
     try:
-        with closing(rest_of(file, cursor | {"modified": None}, options, Share(), watched=False)) as pieces:
+        with closing(rest_of(file, cursor | {"modified": None}, options, Share(), watched)) as pieces:
             next(pieces, None)
     except (SourceError, *READ_ERRORS):
         return False

@@ -96,7 +96,7 @@ def test_a_moved_file_is_not_read_again(tmp_path, name):
     rest = read(moved, first.positions)
     assert rest.column("n") == list(range(first.table.num_rows, 70_000))
     write(path, [1])
-    positions = first.positions | rest.positions
+    positions = rest.positions | first.positions
     assert read(moved.rename(tmp_path / f"older-{name}"), positions).rows == []
 
 
