@@ -113,9 +113,9 @@ def _from_numbers(column: Column, values: pa.Array, named: bool, options: Column
         in_order = len(read) >= TELLING_ROWS and np.mean(steps >= 0) > 0.9 and np.mean(steps > 0) > 0.01
         epoch = any(_nearly_all(np.sum((read > 6e8 * k) & (read < 4e9 * k)), len(read)) for k in (1, 1e3, 1e6, 1e9))
         dated = _TIME_WORDS.intersection(words)
-        rises = np.sum(steps > 0) > max(3 * np.sum(steps < 0), 5)
-        days = dated and (rises or dated & _DATE_WORDS) and may_be_days(read)
-        if (epoch and (in_order or dated)) or days or (dated and spellings(cells.trimmed(values).drop_null())):
+        if (epoch and in_order) or (
+            dated and (epoch or _are_days(read, dated) or spellings(cells.trimmed(values).drop_null()))
+        ):
             return Column(name, "ignored", A_TIMESTAMP)
         if whole and len(read) >= TELLING_ROWS and np.all(steps > 0):
             return Column(name, "ignored", A_COUNTER)
@@ -124,6 +124,13 @@ def _from_numbers(column: Column, values: pa.Array, named: bool, options: Column
     if options.scale == "auto" and options.metric == "euclidean":
         column.origin, column.knee = bend(read)
     return replace(column, reason="numbers with a heavy tail") if column.knee else column
+
+
+def _are_days(read: np.ndarray, time_words: set[str]) -> bool:
+    """Whether numbers are a spreadsheet's dates. Under a name like `time` they must rise, or may be durations."""
+    steps = np.diff(read)
+    ups, downs = int(np.sum(steps > 0)), int(np.sum(steps < 0))
+    return may_be_days(read) and (bool(time_words & _DATE_WORDS) or ups > max(3 * downs, 5))
 
 
 def _from_text(name: str, values: pa.Array, mark: str, named: bool, options: ColumnOptions) -> Column:

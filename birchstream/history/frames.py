@@ -106,7 +106,10 @@ def condensed_labels(features: Features, count: int, scale: np.ndarray) -> np.nd
 
 
 def _budgeted_labels(features: Features, scale: np.ndarray) -> np.ndarray:
-    """In an incident each row is a feature. A CF-tree thins so many faster than merging does, and as well."""
+    """In an incident each row is a feature. A CF-tree thins so many faster than merging does, and as well.
+
+    Queries do without: at their 2,000 features the tree gains little, and a reader would have to compile it.
+    """
     if len(features) <= 48 * BUDGET:
         return condensed_labels(features, BUDGET, scale)
     order = np.random.default_rng(0).permutation(len(features))

@@ -128,6 +128,7 @@ class Summary:
     def part(self, kind: str, **facts: Any) -> Part:
         """While history is replayed, most snapshots are thinned out before they are written."""
         size = self.features.mean.nbytes * (2 + self.features.has_nulls) + 2 * self.labels.nbytes
+        # A copy, so that the part does not keep the cached search alive.
         return Part.on_demand(kind, replace(self)._table, size, **facts)
 
     def _table(self) -> pa.Table:
