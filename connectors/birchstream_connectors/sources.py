@@ -13,7 +13,7 @@ from birchstream_connectors.files.pipe_source import PipeSource
 from birchstream_connectors.files.shares import Share
 from birchstream_connectors.kafka.address import parse_url
 from birchstream_connectors.options import SourceOptions
-from birchstream_connectors.source import Chunk, Positions, Source, SourceError
+from birchstream_connectors.source import Chunk, EventTimes, Positions, Source, SourceError
 
 Spec = str | os.PathLike[str]
 TURN_SECONDS = 1.0
@@ -88,10 +88,10 @@ class Joined:
     def __init__(self, finite: list[Source], endless: list[Source]) -> None:
         self._finite, self._endless = finite, endless
 
-    def read(self, positions: Positions) -> Iterator[Chunk]:
+    def read(self, positions: Positions, event_times: EventTimes | None = None) -> Iterator[Chunk]:
         for source in self._finite:
-            yield from source.read(positions)
-        turns = deque(source.read(positions) for source in self._endless)
+            yield from source.read(positions, event_times)
+        turns = deque(source.read(positions, event_times) for source in self._endless)
         while turns:
             chunks, deadline = turns.popleft(), time.monotonic() + TURN_SECONDS
             for chunk in chunks:

@@ -14,7 +14,7 @@ from birchstream_connectors.files.resuming import rest_of
 from birchstream_connectors.files.shares import Share
 from birchstream_connectors.locations import locate
 from birchstream_connectors.options import SourceOptions
-from birchstream_connectors.source import Chunk, Positions, SourceError
+from birchstream_connectors.source import Chunk, EventTimes, Positions, SourceError
 
 REMOTE_PAUSE = 5.0
 """Seconds between looks at an object store, which charges for each."""
@@ -39,7 +39,7 @@ class FileSource:
             if not options.follow:
                 raise SourceError(f"no data files in {location.name(location.path)}; --follow waits for some")
 
-    def read(self, positions: Positions) -> Iterator[Chunk]:
+    def read(self, positions: Positions, event_times: EventTimes | None = None) -> Iterator[Chunk]:
         self._share.check(positions)
         remote = any(listing.location.origin for listing in self._listings)
         cursors = dict(positions)

@@ -12,7 +12,7 @@ from birchstream_connectors.files.chunks import READ_ERRORS, chunk_of, heartbeat
 from birchstream_connectors.files.pipes import Peekable, Pipe
 from birchstream_connectors.files.reading import Reading
 from birchstream_connectors.options import SourceOptions
-from birchstream_connectors.source import Chunk, Positions, SourceError
+from birchstream_connectors.source import Chunk, EventTimes, Positions, SourceError
 
 
 class PipeSource:
@@ -26,7 +26,7 @@ class PipeSource:
         self._stop = threading.Event()
         self._parsing: Background[Chunk] | None = None
 
-    def read(self, positions: Positions) -> Iterator[Chunk]:
+    def read(self, positions: Positions, event_times: EventTimes | None = None) -> Iterator[Chunk]:
         self._parsing = self._parsing or Background(self._chunks(), 1, self._stop)
         while True:
             try:
