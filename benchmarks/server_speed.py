@@ -23,7 +23,7 @@ import numpy as np
 import pyarrow as pa
 
 import birchstream
-from birchstream.times import DAY, SECOND
+from birchstream.units.times import DAY, SECOND
 
 CLIENTS, SECONDS, WIDTH = 20, 8.0, 10
 START = 20_454 * DAY

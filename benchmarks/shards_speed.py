@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from common import as_table, blobs, print_header, print_row
 
 from birchstream import run_on_dask
-from birchstream.app.dask_cluster import local_cluster
+from birchstream.distributed.cluster import local_cluster
 
 ROWS_IN_A_FILE, WIDTH = 1_000_000, 16
 

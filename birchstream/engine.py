@@ -13,10 +13,10 @@ from typing import Any, Self
 import pyarrow as pa
 
 from birchstream.errors import AllRejectedError, BirchstreamError, DataError, OptionError
-from birchstream.history.parts import Checkpoint
-from birchstream.history.queries import Queries
 from birchstream.options import EngineOptions, parse
-from birchstream.results import joined
+from birchstream.query.queries import Queries
+from birchstream.query.results import joined
+from birchstream.store.parts import Checkpoint
 from birchstream.stream import saving
 from birchstream.stream.feed import chunks_of, prefetched
 from birchstream.stream.interrupts import uninterrupted

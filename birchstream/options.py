@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from birchstream.encoding.options import ColumnOptions
 from birchstream.errors import OptionError
-from birchstream.times import SECOND, duration, spelled
+from birchstream.units.times import SECOND, duration, spelled
 
 Method = Literal[
     "kmeans", "ward", "single", "complete", "average", "centroid", "gaac", "diana", "bisect", "cure", "chameleon"

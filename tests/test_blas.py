@@ -2,7 +2,7 @@ import numpy as np
 import threadpoolctl
 
 from birchstream import Birch
-from birchstream.blas import one_blas_thread
+from birchstream._kernels.blas import one_blas_thread
 
 
 def test_the_limit_is_lifted_by_the_last_to_leave():

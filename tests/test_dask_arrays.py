@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from birchstream import Birch, DataError
-from birchstream.app.dask_cluster import local_cluster
+from birchstream.distributed.cluster import local_cluster
 from tests.shards import cost
 from tests.streams import blobs
 

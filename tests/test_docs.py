@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from birchstream import estimator
+from birchstream.estimator import birch as estimator
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -16,7 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 import birchstream
 from birchstream import Birch, Engine, OptionError, StoreError
-from birchstream.times import duration, instant, spelled
+from birchstream.units.times import duration, instant, spelled
 from tests.history.writer import write
 from tests.streams import START, at, blobs, table
 

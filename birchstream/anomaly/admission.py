@@ -10,12 +10,12 @@ a group blames are watched, and may not widen.
 
 import numpy as np
 
+from birchstream._kernels.jit import readonly
 from birchstream.anomaly.baseline import Baseline
 from birchstream.anomaly.bursts import FEWEST
 from birchstream.anomaly.groups import CONTINUES
 from birchstream.anomaly.spots import BLAME, VALUE, blank_spots, compare, mark_all
 from birchstream.encoding.columns import Column
-from birchstream.jit import readonly
 from birchstream.tree.features import Features
 
 _MOST_HELD_OUT = 0.25

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from birchstream._kernels.blas import one_blas_thread
+from birchstream._kernels.jit import readonly
+from birchstream._kernels.threads import over_rows
 from birchstream.anomaly import scoring
-from birchstream.blas import one_blas_thread
-from birchstream.jit import readonly
 from birchstream.macro.cells import condense
-from birchstream.threads import over_rows
 from birchstream.tree.features import Features
 from birchstream.tree.nearest import Nearest
 from birchstream.tree.panels import TILE, aligned, padded

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from birchstream._kernels.jit import helper, inline
 from birchstream.anomaly.spots import blank_spots, unlikeness
-from birchstream.jit import helper, inline
 
 STRAY = np.dtype([("row", "i8"), ("time", "i8"), ("weight", "f8"), ("group", "i8")])
 

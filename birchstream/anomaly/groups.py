@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from birchstream import simd
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, inline, kernel
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.anomaly.bursts import Strays, find_burst, place_of
 from birchstream.anomaly.scoring import plane, set_plane
 from birchstream.anomaly.spots import BLAME, ROOM, VALUE, blank_spots, mark, resembled_cell, unlikeness
-from birchstream.jit import helper, inline, kernel
-from birchstream.simd import WIDE_LANES
 from birchstream.tree.features import combine_present
 
 Record = Any

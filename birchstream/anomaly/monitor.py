@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from birchstream._kernels.jit import readonly
 from birchstream.anomaly import explain
 from birchstream.anomaly.admission import Admission, suspects
 from birchstream.anomaly.baseline import Along, Baseline
@@ -20,7 +21,6 @@ from birchstream.anomaly.schedule import Schedule
 from birchstream.anomaly.spots import VALUE
 from birchstream.anomaly.table import as_table
 from birchstream.encoding.encoder import Encoder
-from birchstream.jit import readonly
 from birchstream.tree.features import Features
 
 _ARRAYS = ("cells", "columns", "weight", "spread", "scale")

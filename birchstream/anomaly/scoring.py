@@ -12,9 +12,9 @@ import math
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import inline, kernel
-from birchstream.simd import WIDE_LANES
+from birchstream._kernels import simd
+from birchstream._kernels.jit import inline, kernel
+from birchstream._kernels.simd import WIDE_LANES
 
 MEAN, SHARPNESS, NEAR_MEAN, NEAR_GAIN, NEAR_BEND = range(5)
 """The planes of `cells`: a cell's mean and inverse spread, and its neighbourhood's mean, inverse spread and curve."""

@@ -8,10 +8,10 @@ are alike where 20 is usual.
 
 import numpy as np
 
-from birchstream import simd
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, inline, kernel
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.anomaly.scoring import MEAN, SLACK, VOTE, excess_of, plane, set_plane, squared_z, values_of
-from birchstream.jit import helper, inline, kernel
-from birchstream.simd import WIDE_LANES
 from birchstream.tree.panels import padded
 
 VALUE, ROOM, BLAME = range(3)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from birchstream.digits import number
+from birchstream.units.digits import number
 
 MOST_EXAMPLES = 5
 

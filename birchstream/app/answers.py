@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from birchstream.anomaly import GROUPS, as_json
 from birchstream.errors import OptionError
-from birchstream.times import iso
+from birchstream.units.times import iso
 
 if TYPE_CHECKING:
     from birchstream.history.clusters import Clusters

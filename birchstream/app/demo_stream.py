@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from birchstream.times import HOUR
+from birchstream.units.times import HOUR
 from birchstream_connectors.source import Chunk, Positions
 
 DAY = datetime(2026, 3, 2, tzinfo=UTC)

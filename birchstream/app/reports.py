@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from birchstream.app.terminal import counted, moment, printable, say, show_table
-from birchstream.digits import number, share
 from birchstream.errors import OptionError
-from birchstream.times import iso
+from birchstream.units.digits import number, share
+from birchstream.units.times import iso
 from birchstream.views.phrases import phrase
 
 if TYPE_CHECKING:

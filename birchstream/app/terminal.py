@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from birchstream.digits import number
+from birchstream.units.digits import number
 
 _PIPE_WIDTH = 120
 

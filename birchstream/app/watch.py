@@ -13,7 +13,7 @@ from birchstream.app.terminal import err, out
 from birchstream.encoding import WARM_UP_ROWS
 from birchstream.engine import Engine
 from birchstream.errors import StoreError
-from birchstream.history.reader import Store
+from birchstream.query.reader import Store
 from birchstream.stream.warm_up import position_names
 from birchstream_connectors import Chunk, Sink, Source
 
@@ -55,7 +55,7 @@ class Watch:
     def run_on_dask(self, sources: list[str], store: str, address: str, **settings: Any) -> dict[str, Any]:
         """The arguments are those of `dask_run.run_on_dask`."""
         startup.allow_pandas()  # Dask checks that workers have the same libraries.
-        from birchstream.app.dask_run import run_on_dask
+        from birchstream.distributed.driver import run_on_dask
 
         before = 0
         with contextlib.suppress(StoreError):

@@ -7,8 +7,8 @@ import pyarrow as pa
 from birchstream.encoding import times
 from birchstream.encoding.calendar import A_CALENDAR, calendar_columns
 from birchstream.encoding.columns import Column
+from birchstream.encoding.decimal_marks import Marks
 from birchstream.encoding.event_time import find_event_time, spelling_of
-from birchstream.encoding.marks import Marks
 from birchstream.encoding.objects import holds_records, open_objects, parents
 from birchstream.encoding.options import ColumnOptions
 from birchstream.encoding.roles import A_COUNTER, A_TIMESTAMP, TELLING_ROWS, choose_role

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.jit import inline, kernel, readonly
+from birchstream._kernels.jit import inline, kernel, readonly
 from birchstream.tree.features import Features
 
 _TAIL = 0.01

@@ -14,10 +14,10 @@ from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from birchstream import simd
-from birchstream.jit import helper, inline, kernel
-from birchstream.simd import WIDE_LANES
-from birchstream.threads import over_rows
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, inline, kernel
+from birchstream._kernels.simd import WIDE_LANES
+from birchstream._kernels.threads import over_rows
 from birchstream.tree.panels import aligned, padded
 from birchstream.tree.rows import LARGEST
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from birchstream.encoding import cells
 from birchstream.encoding.tables import is_text, plain
 from birchstream.errors import OptionError
-from birchstream.times import FIRST, LAST
+from birchstream.units.times import FIRST, LAST
 
 NO_TIME = np.iinfo(np.int64).min
 """Stands for a time that is missing or cannot be read."""

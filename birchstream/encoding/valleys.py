@@ -7,9 +7,9 @@ spread 1.73, so only more than that shows a valley. Cuts that neither show one n
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import helper, inline, kernel, readonly
-from birchstream.simd import WIDE_LANES
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, inline, kernel, readonly
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.tree.features import Features
 
 _VALLEY, _DEEP_VALLEY = 1.8, 3.0

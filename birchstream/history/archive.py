@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from birchstream.history.frames import FINE_FOR, Frames
-from birchstream.history.parts import Part, write_all
-from birchstream.history.schemas import TIME
-from birchstream.times import HOUR
+from birchstream.store.parts import Part, write_all
+from birchstream.store.schema import TIME
+from birchstream.units.times import HOUR
 
 LOGS = ("anomalies", "changes", "rejected")
 KINDS = ("frames", "snapshot", *LOGS)

@@ -11,9 +11,9 @@ from birchstream import macro
 from birchstream.encoding import Encoder
 from birchstream.history.diff import diff
 from birchstream.history.summary import NOISE, Summary
-from birchstream.results import scattered
-from birchstream.times import as_datetime, iso
+from birchstream.query.results import scattered
 from birchstream.tree.features import Features
+from birchstream.units.times import as_datetime, iso
 from birchstream_connectors import batches
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from birchstream.history.schemas import TIME
+from birchstream.store.schema import TIME
 from birchstream.tree.features import Features
 
 

@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from birchstream import macro
 from birchstream.history.columns import feature_columns, features_of, numbers
-from birchstream.history.parts import Part
-from birchstream.history.schemas import TIME
-from birchstream.times import DAY, HOUR
+from birchstream.store.parts import Part
+from birchstream.store.schema import TIME
+from birchstream.tree.assignments import Assignments
 from birchstream.tree.features import Features
 from birchstream.tree.gaps import fill_gaps
-from birchstream.tree.trail import Trail
 from birchstream.tree.tree import Tree
+from birchstream.units.times import DAY, HOUR
 
 BUDGET = 256
 """A frame that has grown past twice this many features is condensed to this many."""
@@ -113,14 +113,14 @@ def _budgeted_labels(features: Features, scale: np.ndarray) -> np.ndarray:
     if len(features) <= 48 * BUDGET:
         return condensed_labels(features, BUDGET, scale)
     order = np.random.default_rng(0).permutation(len(features))
-    tree, trail = Tree(features.width, max_leaves=8 * BUDGET), Trail()
+    tree, assignments = Tree(features.width, max_leaves=8 * BUDGET), Assignments()
     tree.load(features[:0], scale)
     centres, nulls = features.centres, features.has_nulls
     for some in np.array_split(order, len(order) // 4096):
-        tree.add(centres[some], features.weight[some], nulls=nulls, trail=trail)
-    tree.finished(trail)
+        tree.add(centres[some], features.weight[some], nulls=nulls, assignments=assignments)
+    tree.finished(assignments)
     entries = np.empty(len(order), np.int64)
-    entries[order] = trail.entries()
+    entries[order] = assignments.entries()
     return condensed_labels(features.pooled(entries), BUDGET, scale)[entries]
 
 

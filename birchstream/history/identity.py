@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from birchstream.history.schemas import CHANGES
 from birchstream.history.summary import NOISE, Summary
+from birchstream.store.schema import CHANGES
 
 FIRST_TEMPORARY_ID = 1_000_000_000
 """A query's cluster that matches no live one is numbered from here, and the number means nothing elsewhere."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from birchstream import simd
+from birchstream._kernels import simd
+from birchstream._kernels.jit import kernel, readonly
 from birchstream.history.frames import NO_CELL, Frames
-from birchstream.jit import kernel, readonly
 from birchstream.tree.features import Features, add_row
 from birchstream.tree.panels import aligned, padded
 

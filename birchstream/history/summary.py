@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from birchstream import macro
 from birchstream.history.columns import feature_columns, features_of, numbers
-from birchstream.history.parts import Part
+from birchstream.store.parts import Part
 from birchstream.tree.features import Features
 from birchstream.tree.gaps import fill_gaps
 from birchstream.tree.nearest import Nearest

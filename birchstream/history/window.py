@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from birchstream.history.frames import Frames, coarsest, condensed_labels
-from birchstream.history.parts import Part
-from birchstream.times import HOUR
+from birchstream.store.parts import Part
 from birchstream.tree.features import Features
+from birchstream.units.times import HOUR
 
 _HELD_CELLS = 2**22
 _FOREVER = 2**62

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.blas import one_blas_thread
+from birchstream._kernels.blas import one_blas_thread
 from birchstream.macro.cells import rough_ward
 from birchstream.macro.distances import squared_distances
 from birchstream.macro.separation import Nodes, grain

@@ -7,12 +7,12 @@ block's edge parted meet in the next round.
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import helper, kernel, readonly
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, kernel, readonly
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.macro.centers import agglomerate
 from birchstream.macro.merges import Merges, components
 from birchstream.macro.sketch import Sketch, check_entries, pool_points
-from birchstream.simd import WIDE_LANES
 from birchstream.tree.features import Features
 
 _BLOCK, _SMALL_BLOCK = 192, 48

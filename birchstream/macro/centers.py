@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import helper, inline, kernel, readonly
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, inline, kernel, readonly
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.macro.distances import PANEL, first_least, lanes, place, to_panel, vacate
 from birchstream.macro.merges import Merges
-from birchstream.simd import WIDE_LANES
 from birchstream.tree.panels import aligned
 
 

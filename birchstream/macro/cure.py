@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import helper, inline, kernel, readonly
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, inline, kernel, readonly
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.macro.distances import PANEL, first_least, from_squared, lanes, panels_of, place, to_panel, vacate
 from birchstream.macro.merges import Merges
 from birchstream.macro.request import Answer, Request
 from birchstream.macro.strays import without_strays
-from birchstream.simd import WIDE_LANES
 
 _REPRESENTATIVES = 250
 """Far more than the paper's ten: with few, a large cluster breaks where they leave gaps."""

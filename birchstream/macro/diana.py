@@ -5,7 +5,7 @@ An entry moves whole, when the first of its rows would. A split's height is the 
 
 import numpy as np
 
-from birchstream.jit import helper, kernel, readonly
+from birchstream._kernels.jit import helper, kernel, readonly
 from birchstream.macro.distances import dissimilarities
 from birchstream.macro.merges import Merges
 from birchstream.macro.request import Answer, Request

@@ -5,9 +5,9 @@ Points lie in panels of 16, column by column. An unused lane is infinite, and so
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import helper, inline, kernel, readonly
-from birchstream.simd import WIDE_LANES
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, inline, kernel, readonly
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.tree.features import Features
 from birchstream.tree.panels import aligned
 

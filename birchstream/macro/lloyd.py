@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import helper, kernel, readonly
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, kernel, readonly
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.macro.distances import PANEL, panels_of, to_panel
-from birchstream.simd import WIDE_LANES
 
 
 class Solution(NamedTuple):

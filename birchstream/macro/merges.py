@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.jit import helper, kernel, readonly
+from birchstream._kernels.jit import helper, kernel, readonly
 
 
 class Merges(NamedTuple):

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import kernel, readonly
+from birchstream._kernels import simd
+from birchstream._kernels.jit import kernel, readonly
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.macro.auto import choose
 from birchstream.macro.distances import PANEL, panels_of, per_lane, squared_distances, squared_norms, to_panel
 from birchstream.macro.sketch import Sketch, evenly
-from birchstream.simd import WIDE_LANES
 from birchstream.tree.features import Features
 
 _SAMPLE = 256

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import helper, inline, kernel
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, inline, kernel
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.macro.distances import first_least, per_lane, upper_dissimilarities
 from birchstream.macro.merges import Merges
 from birchstream.macro.request import Answer, Request
-from birchstream.simd import WIDE_LANES
 
 _COMPLETE, _AVERAGE, _GAAC = range(3)
 _AHEAD = 64

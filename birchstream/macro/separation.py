@@ -6,12 +6,12 @@ about the distance between their means. An entry's own spread counts, so a summa
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import helper, kernel, readonly
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, kernel, readonly
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.macro.distances import squared_norms
 from birchstream.macro.merges import Merges
 from birchstream.macro.sketch import Sketch
-from birchstream.simd import WIDE_LANES
 from birchstream.tree.features import Features
 
 _COPIES = 4.0

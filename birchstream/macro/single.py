@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import kernel, readonly
+from birchstream._kernels import simd
+from birchstream._kernels.jit import kernel, readonly
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.macro.distances import PANEL, first_least, from_squared, lanes, panels_of, place, to_panel, vacate
 from birchstream.macro.merges import Merges
 from birchstream.macro.request import Answer, Request
-from birchstream.simd import WIDE_LANES
 
 
 def single(request: Request) -> Answer:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.blas import one_blas_thread
+from birchstream._kernels.blas import one_blas_thread
 from birchstream.errors import DataError
 from birchstream.macro.distances import squared_norms
 from birchstream.tree.features import Features

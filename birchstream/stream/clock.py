@@ -6,8 +6,8 @@ so a stray time moves nothing.
 
 import numpy as np
 
-from birchstream.jit import kernel, readonly
-from birchstream.times import DAY
+from birchstream._kernels.jit import kernel, readonly
+from birchstream.units.times import DAY
 
 _USUAL = 16
 """A step of up to this many times the running mean is followed at once."""

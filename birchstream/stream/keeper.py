@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from birchstream.errors import StoreError
-from birchstream.history.folder import Folder, SpillFolder
-from birchstream.history.parts import Checkpoint
-from birchstream.history.shard_folder import refuse_engine
 from birchstream.options import EngineOptions, parse, resumed
+from birchstream.shards.folder import refuse_engine
+from birchstream.store.folder import Folder, SpillFolder
+from birchstream.store.parts import Checkpoint
 from birchstream.stream import saving
 from birchstream.stream.interrupts import uninterrupted
 from birchstream.stream.saving import Savepoint
 from birchstream.stream.schema import with_adopted_columns
 from birchstream.stream.state import State
-from birchstream.times import SECOND, as_datetime, duration, iso
+from birchstream.units.times import SECOND, as_datetime, duration, iso
 
 Subscriber = Callable[[dict[str, Any]], Any]
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from birchstream._kernels.threads import shares, together
 from birchstream.anomaly import Monitor
 from birchstream.encoding import Encoder
 from birchstream.errors import OptionError
@@ -23,11 +24,10 @@ from birchstream.stream.clock import Clock
 from birchstream.stream.decay import Decay
 from birchstream.stream.lineage import Lineage
 from birchstream.stream.schedule import Schedule
-from birchstream.threads import shares, together
-from birchstream.times import duration
 from birchstream.tree.features import Features
 from birchstream.tree.gaps import fill_gaps
 from birchstream.tree.tree import Tree
+from birchstream.units.times import duration
 
 
 class Rows(NamedTuple):

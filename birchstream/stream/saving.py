@@ -8,15 +8,15 @@ from birchstream.encoding import Encoder
 from birchstream.errors import BirchstreamError
 from birchstream.history.archive import Archive
 from birchstream.history.columns import pack, unpack
-from birchstream.history.parts import Checkpoint, Part
 from birchstream.history.summary import Summary
 from birchstream.options import UNSTORED, EngineOptions
+from birchstream.store.parts import Checkpoint, Part
 from birchstream.stream.ledger import Ledger
 from birchstream.stream.lineage import Lineage
 from birchstream.stream.model import Model
 from birchstream.stream.state import State
 from birchstream.stream.warm_up import WarmUp
-from birchstream.times import as_datetime, iso
+from birchstream.units.times import as_datetime, iso
 
 EVERYTHING = ("latest", "frames", "open", "baseline", "state")
 

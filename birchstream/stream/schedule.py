@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from birchstream.times import HOUR
+from birchstream.units.times import HOUR
 
 _MILLION = 1_000_000
 _ROWS_FOR_AN_HOUR = 1000

@@ -5,8 +5,8 @@ from typing import Any
 
 from birchstream.encoding import ColumnOptions, Encoder
 from birchstream.errors import OptionError, StoreError
-from birchstream.history import manifest
 from birchstream.options import EngineOptions, parse
+from birchstream.store import manifest
 
 _SPARE_SLOTS, _MOST_SLOTS = 8, 64
 

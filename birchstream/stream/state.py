@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from birchstream._kernels.threads import thread_count
 from birchstream.encoding import WARM_UP_ROWS, Encoded, Encoder
 from birchstream.history.archive import Archive
 from birchstream.history.summary import NOISE
 from birchstream.options import EngineOptions
-from birchstream.results import RESULTS, scattered, unjudged
+from birchstream.query.results import RESULTS, scattered, unjudged
 from birchstream.stream.ledger import Ledger, rejected_offsets, rejections
 from birchstream.stream.lineage import Lineage
 from birchstream.stream.model import Model, Rows
 from birchstream.stream.schema import adopted_encoder
 from birchstream.stream.warm_up import WarmUp, position_names
-from birchstream.threads import thread_count
 from birchstream.tree.features import Features
 from birchstream_connectors.source import Chunk
 

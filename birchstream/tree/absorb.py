@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import as_index, inline, kernel
-from birchstream.simd import WIDE_LANES
+from birchstream._kernels import simd
+from birchstream._kernels.jit import as_index, inline, kernel
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.tree.arrays import DEBT, ENTRIES, ERROR, GAP, LAID, NODES, WEIGHT, Arrays, Scratch
 from birchstream.tree.features import add_row
 from birchstream.tree.nodes import attach, has_spare_nodes, nearest_child, nearest_leaf, refresh_slot

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.simd import LANES
+from birchstream._kernels.simd import LANES
 from birchstream.tree.panels import TILE, aligned, padded, staging_area
 
 # Columns of `book` and `node_book`. An entry's numbers fill one cache line, so threads never share one.

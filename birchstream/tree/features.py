@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import inline, kernel, readonly
-from birchstream.simd import WIDE_LANES
+from birchstream._kernels import simd
+from birchstream._kernels.jit import inline, kernel, readonly
+from birchstream._kernels.simd import WIDE_LANES
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import helper, inline, kernel, readonly
-from birchstream.simd import LANES
-from birchstream.threads import over_rows
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, inline, kernel, readonly
+from birchstream._kernels.simd import LANES
+from birchstream._kernels.threads import over_rows
 from birchstream.tree.panels import (
     REACH,
     SLOTS,

@@ -7,9 +7,9 @@ out, which a split or a rebuild does; BIRCH updates them for every row.
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import as_index, helper, inline
-from birchstream.simd import LANES, WIDE_LANES
+from birchstream._kernels import simd
+from birchstream._kernels.jit import as_index, helper, inline
+from birchstream._kernels.simd import LANES, WIDE_LANES
 from birchstream.tree.arrays import LAID, NODES, ROOT, WEIGHT, Arrays, Scratch
 from birchstream.tree.panels import REACH, SLOTS, TILE, row_key, squared_distance, stage
 

@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import helper, inline
-from birchstream.simd import LANES, WIDE_LANES
+from birchstream._kernels import simd
+from birchstream._kernels.jit import helper, inline
+from birchstream._kernels.simd import LANES, WIDE_LANES
 
 TILE = 8
 """Rows staged at once."""

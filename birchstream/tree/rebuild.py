@@ -6,9 +6,9 @@ entries in one pass, and loses the least.
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import as_index, inline, kernel
-from birchstream.simd import LANES
+from birchstream._kernels import simd
+from birchstream._kernels.jit import as_index, inline, kernel
+from birchstream._kernels.simd import LANES
 from birchstream.tree.absorb import Rule
 from birchstream.tree.arrays import DEAD, DEBT, ENTRIES, ERROR, NODES, ROOT, WEIGHT, Arrays, Scratch
 from birchstream.tree.features import add_feature

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import as_index, helper, inline
+from birchstream._kernels import simd
+from birchstream._kernels.jit import as_index, helper, inline
 from birchstream.tree.arrays import NODES, ROOT, Arrays, Scratch
 from birchstream.tree.nodes import first_panel, nearest_child, slot_of
 from birchstream.tree.panels import TILE, stage, tile_keys

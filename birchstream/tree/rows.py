@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import inline, kernel, readonly
-from birchstream.simd import WIDE_LANES
-from birchstream.threads import over_rows
+from birchstream._kernels import simd
+from birchstream._kernels.jit import inline, kernel, readonly
+from birchstream._kernels.simd import WIDE_LANES
+from birchstream._kernels.threads import over_rows
 
 LARGEST = 1e100
 """The largest magnitude of a value. Sums of its square stay finite for any number of rows."""

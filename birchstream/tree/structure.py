@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from birchstream.jit import readonly
+from birchstream._kernels.jit import readonly
 from birchstream.tree import rebuild
 from birchstream.tree.absorb import Rule
 from birchstream.tree.arrays import (
@@ -21,9 +21,9 @@ from birchstream.tree.arrays import (
     refill,
     scratch,
 )
-from birchstream.tree.crew import take_batch
 from birchstream.tree.features import Features
 from birchstream.tree.panels import SLOTS
+from birchstream.tree.parallel import take_batch
 from birchstream.tree.routing import Batch
 
 _SPOILING = 64

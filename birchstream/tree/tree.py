@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from birchstream.jit import readonly
-from birchstream.threads import shares
+from birchstream._kernels.jit import readonly
+from birchstream._kernels.threads import shares
 from birchstream.tree.absorb import REFUSED, Rule, defer, insert, refresh_stale
-from birchstream.tree.crew import take_batch
+from birchstream.tree.assignments import Assignments
 from birchstream.tree.features import Features
+from birchstream.tree.parallel import take_batch
 from birchstream.tree.routing import Batch
 from birchstream.tree.rows import all_usable, first_unusable
 from birchstream.tree.structure import Structure
-from birchstream.tree.trail import Trail
 
 DEFAULT_LEAVES = 2000
 
@@ -86,10 +86,10 @@ class Tree:
         *,
         nulls: bool = False,
         threads: int = 1,
-        trail: Trail | None = None,
+        assignments: Assignments | None = None,
         check: bool = False,
     ) -> bool:
-        """Absorb rows. `nulls` must be true if one may hold NaN. `trail` learns which entry each row is in.
+        """Absorb rows. `nulls` must be true if one may hold NaN. `assignments` learns which entry each row is in.
 
         With `check`, rows that hold NaN or a huge value are all refused, and the result is False.
         """
@@ -105,19 +105,19 @@ class Tree:
                 return False
             check = False
             self.rows += stop - start
-            if trail is not None:
-                trail.add(entries)
+            if assignments is not None:
+                assignments.add(entries)
             if self.rows == self._block_end:
-                self._end_block(trail)
+                self._end_block(assignments)
             start = stop
         return True
 
-    def finished(self, trail: Trail | None = None) -> "Tree":
+    def finished(self, assignments: Assignments | None = None) -> "Tree":
         """The tree with no row waiting: a copy, if any is."""
         if not self._waiting_count:
             return self
         tree = copy.copy(self)
-        tree._end_block(trail)
+        tree._end_block(assignments)
         return tree
 
     def leaves(self) -> Features:
@@ -196,8 +196,10 @@ class Tree:
         if len(structure):
             homes, placed = np.empty((2, count), np.int32)
             batch = Batch(rows, weights, structure.nulls, check, homes, placed, entries)
-            crew = range(len(shares(count, self.width, threads)) if threads > 1 else 1)
-            if not take_batch(structure.arrays, batch, self._rule, [structure.scratch(count, each) for each in crew]):
+            workers = range(len(shares(count, self.width, threads)) if threads > 1 else 1)
+            if not take_batch(
+                structure.arrays, batch, self._rule, [structure.scratch(count, each) for each in workers]
+            ):
                 return None
         elif check and not all_usable(rows):
             return None
@@ -211,7 +213,7 @@ class Tree:
         self._waiting_count = defer(rows, weights, entries, self._waiting, self._waiting_weights, self._waiting_count)
         return entries
 
-    def _end_block(self, trail: Trail | None = None) -> None:
+    def _end_block(self, assignments: Assignments | None = None) -> None:
         structure, count = self.structure, self._waiting_count
         rows, weights = readonly(self._waiting[:count]), readonly(self._waiting_weights[:count])
         entries, numbers, done = np.empty(count, np.int32), None, 0
@@ -228,8 +230,8 @@ class Tree:
                 entries[:done] = moves[entries[:done]]
                 numbers = moves if numbers is None else moves[numbers]
                 self._set_rule()
-        if trail is not None:
-            trail.end_block(entries, numbers)
+        if assignments is not None:
+            assignments.end_block(entries, numbers)
         self._waiting_count = 0
         self._set_rule(refresh_stale(structure.arrays, structure.scratch()))
         longest = min(_LONGEST_BLOCK, max(1024, _BLOCK_CELLS // self.width))

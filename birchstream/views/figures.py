@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from birchstream.digits import number
-from birchstream.errors import OptionError
-from birchstream.extras import needs
+from birchstream.errors import OptionError, needs
 from birchstream.history.clusters import Clusters
-from birchstream.history.queries import Queries
+from birchstream.query.queries import Queries
+from birchstream.units.digits import number
 from birchstream.views import legend
 from birchstream.views.choice import choice
 from birchstream.views.dendrogram import dendrogram

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from birchstream.digits import number, share
+from birchstream.units.digits import number, share
 
 
 def phrase(shift: dict[str, Any], other: str | None = "others") -> str:

@@ -3,9 +3,9 @@
 from html import escape
 from typing import Any
 
-from birchstream.digits import number
 from birchstream.history.clusters import Clusters
 from birchstream.history.diff import traits
+from birchstream.units.digits import number
 from birchstream.views import legend
 from birchstream.views.phrases import phrase
 

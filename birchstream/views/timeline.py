@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from birchstream.anomaly import as_json
 from birchstream.history.clusters import Clusters
 from birchstream.history.frames import Frames
-from birchstream.history.parts import Checkpoint, Part
 from birchstream.history.summary import NOISE, Summary
 from birchstream.history.window import overlapping
-from birchstream.times import DAY, HOUR, SECOND, as_datetime, duration, iso, spelled
+from birchstream.store.parts import Checkpoint, Part
 from birchstream.tree.features import Features
+from birchstream.units.times import DAY, HOUR, SECOND, as_datetime, duration, iso, spelled
 from birchstream.views import legend
 
 MOST_BARS = 200

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream_connectors.jit import helper, inline, kernel
+from birchstream._kernels.jit import helper, inline, kernel
 
 MAX_DEPTH = 64
 

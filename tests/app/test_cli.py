@@ -15,7 +15,7 @@ import typer
 import birchstream
 from birchstream.app import answers, settings, terminal
 from birchstream.app.cli import app
-from birchstream.extras import needs
+from birchstream.errors import needs
 from tests.app.cli_support import call, events, start, wait_until
 from tests.streams import leaves
 

@@ -19,9 +19,9 @@ from distributed import Client
 
 import birchstream
 from birchstream import BirchstreamError, DataError, Engine, OptionError, StoreError
-from birchstream.app.dask_cluster import local_cluster
-from birchstream.app.dask_run import run_on_dask
-from birchstream.history.merge import merge_stores
+from birchstream.distributed.cluster import local_cluster
+from birchstream.distributed.driver import run_on_dask
+from birchstream.shards.merge import merge_stores
 from birchstream_connectors import SourceError
 from tests.connectors.kafka.helpers import produce
 from tests.shards import centers, cost, dealt, events, ids_by_blob, total, with_incident
@@ -232,7 +232,7 @@ def test_losing_the_cluster_ends_the_run_with_the_reason(tmp_path, client):
 def test_workers_let_go_when_the_driver_is_killed_and_a_local_cluster_resumes(tmp_path, client):
     source, store = files(tmp_path / "in", dealt(events(8000), 2)), tmp_path / "store"
     script = (
-        "import sys; from birchstream.app.dask_run import run_on_dask; "
+        "import sys; from birchstream.distributed.driver import run_on_dask; "
         "run_on_dask(*sys.argv[1:], {'checkpoint_every': '100ms'}, {'follow': True})"
     )
     with subprocess.Popen([sys.executable, "-c", script, source, store, client.scheduler.address]) as driver:

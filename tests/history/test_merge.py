@@ -9,7 +9,7 @@ import pytest
 
 import birchstream
 from birchstream import Engine, OptionError, StoreError
-from birchstream.history.merge import merge_stores
+from birchstream.shards.merge import merge_stores
 from birchstream_connectors import SourceOptions, split_source
 from tests.shards import START, centers, cost, dealt, events, ids_by_blob, total, with_incident
 

@@ -3,10 +3,10 @@ import pickle
 import numpy as np
 import pytest
 
+from birchstream.tree.assignments import Assignments
 from birchstream.tree.features import Features
 from birchstream.tree.gaps import fill_gaps
 from birchstream.tree.nearest import Nearest
-from birchstream.tree.trail import Trail
 from birchstream.tree.tree import Tree
 from tests.tree import naive
 
@@ -134,11 +134,11 @@ def test_merging_adds_two_trees(seed):
 
 def test_a_trail_finds_each_row_in_its_entry_after_rebuilds():
     rows = np.cumsum(np.random.default_rng(0).normal(size=(20_000, 3)), axis=0)
-    tree, trail = Tree(3, max_leaves=100), Trail()
+    tree, assignments = Tree(3, max_leaves=100), Assignments()
     for piece in np.array_split(rows, 7):
-        tree.add(piece, trail=trail)
-    found = tree.finished(trail).structure.features()
-    expected = Features.of_rows(rows).pooled(trail.entries())
+        tree.add(piece, assignments=assignments)
+    found = tree.finished(assignments).structure.features()
+    expected = Features.of_rows(rows).pooled(assignments.entries())
     assert tree.rebuilds > 5
     np.testing.assert_array_equal(found.weight, expected.weight)
     np.testing.assert_allclose(found.mean, expected.mean)

@@ -50,9 +50,6 @@ def demo(
         importlib.import_module("birchstream.app.server")  # Without its extra, fail before a store is made.
     _refuse_other_data(store)
     with contextlib.ExitStack() as stack:
-        from birchstream.app.rehearsal import share_compiling
-
-        share_compiling(-1)
         if serve:
             folder = store or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="birchstream-demo-")))
             _unfold(stack.enter_context(birchstream.Engine(folder, checkpoint_every="1s")), folder, port)
@@ -139,7 +136,7 @@ def _produce(target: str, options: SourceOptions) -> None:
 def _refuse_other_data(store: Path | None) -> None:
     """Made-up rows must never join real ones."""
     from birchstream.app.demo_stream import STREAM
-    from birchstream.history.manifest import CURRENT
+    from birchstream.store.manifest import CURRENT
 
     if store and (store.expanduser() / CURRENT).exists():
         positions = birchstream.open(store).status()["positions"]

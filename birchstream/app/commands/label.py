@@ -41,9 +41,9 @@ def label(
     """
     import pyarrow as pa
 
+    from birchstream.app.label_problems import Troubles
     from birchstream.app.labelled import beside
     from birchstream.app.progress import Meter
-    from birchstream.app.troubles import Troubles
     from birchstream.stream.feed import prefetched
     from birchstream_connectors import open_sink, open_source
 
@@ -78,7 +78,7 @@ def label(
 
 def _parted(paths: list[str]) -> tuple[list[str], list[str]]:
     """The leading stores, and the sources after them."""
-    from birchstream.history.manifest import CURRENT
+    from birchstream.store.manifest import CURRENT
 
     if len(paths) < 2:
         raise OptionError("Name a store and then a source: birchstream label DIR SOURCE -o OUT")

@@ -39,18 +39,16 @@ def run(
     """
     own, engine_options, source_options = given(flags, config, RunOptions, EngineOptions, SourceOptions)
     targets, reading = parse(RunOptions, own), parse(SourceOptions, source_options)
-    n_jobs = parse(EngineOptions, engine_options).n_jobs
+    parse(EngineOptions, engine_options)  # A wrong option fails before anything is opened.
     store = _checked(targets, sources)
     streams = "-" in (targets.alerts, targets.labelled)
 
     with stopped_by_signals() as stop, contextlib.ExitStack() as stack:
         from birchstream.app.labelled import open_labelled
         from birchstream.app.progress import Meter
-        from birchstream.app.rehearsal import share_compiling
         from birchstream.app.watch import Watch
         from birchstream_connectors import open_sink, open_source
 
-        share_compiling(n_jobs)
         source = None if targets.dask else stack.enter_context(contextlib.closing(open_source(sources, reading)))
         stack.enter_context(_removed_if_useless(Path(store).expanduser(), source is None or source.replayable))
         engine = stack.enter_context(birchstream.Engine(store, **engine_options)) if source else None

@@ -10,9 +10,8 @@ import socket
 import sys
 from collections.abc import Sequence
 
-from birchstream.errors import BirchstreamError, OptionError
-from birchstream.extras import needs
-from birchstream.history import reader
+from birchstream.errors import BirchstreamError, OptionError, needs
+from birchstream.query import reader
 
 with needs("serve"):
     import uvicorn

@@ -24,7 +24,7 @@ from birchstream.app.server.guard import Guard
 from birchstream.app.server.memo import Memo
 from birchstream.app.server.workers import Workers
 from birchstream.errors import BirchstreamError, DataError, OptionError
-from birchstream.history.reader import Store
+from birchstream.query.reader import Store
 from birchstream.views.choice import choice
 from birchstream.views.dendrogram import dendrogram
 from birchstream.views.plane import plane

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from birchstream.history.clusters import Clusters
-from birchstream.history.reader import Store
+from birchstream.query.reader import Store
 
 _KEPT = 6
 

@@ -7,7 +7,7 @@ from pydantic_core import from_json
 
 from birchstream.errors import OptionError
 from birchstream.options import ClusterCount, Method
-from birchstream.times import instant
+from birchstream.units.times import instant
 from birchstream.views.dendrogram import MOST_LEAVES
 
 MAX_CLUSTERS = 1000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from birchstream_connectors.jit import inline, kernel
+from birchstream._kernels.jit import inline, kernel
 from birchstream_connectors.kafka.kernels import int64, read_field, read_varint
 
 NULL, BOOLEAN, LONG, FLOATING, BYTES, FIXED, ENUM, UNION, RECORD, ARRAY = range(10)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from birchstream_connectors.jit import inline, kernel
+from birchstream._kernels.jit import inline, kernel
 
 HEADER_BYTES = 61
 LENGTH_AT, LENGTH_END = 8, 12

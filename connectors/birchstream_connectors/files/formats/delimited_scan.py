@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream_connectors.jit import inline, kernel
+from birchstream._kernels.jit import inline, kernel
 from birchstream_connectors.limits import CHUNK_ROWS, MAX_RECORD_BYTES
 
 BLANK, OPEN_QUOTE = 0, -1

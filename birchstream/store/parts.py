@@ -13,8 +13,8 @@ import crc32c
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from birchstream._kernels.threads import together
 from birchstream.errors import StoreError
-from birchstream.threads import together
 
 _WHOLE = {"state", "baseline", "latest", "snapshot"}
 """Kinds that are only ever read whole, and so are Arrow IPC. The others are Parquet."""

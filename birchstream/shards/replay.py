@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream.history.identity import carry_ids
-from birchstream.history.members import Member
-from birchstream.history.parts import Part
-from birchstream.history.schemas import CHANGES
 from birchstream.history.summary import Summary
+from birchstream.shards.members import Member
+from birchstream.store.parts import Part
+from birchstream.store.schema import CHANGES
 
 _MOST_MOMENTS, _FEWEST_MOMENTS, _MOST_READS = 64, 4, 1024
 

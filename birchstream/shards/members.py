@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from birchstream.encoding import Encoder, align
 from birchstream.history.frames import NO_CELL, Frames
-from birchstream.history.parts import Checkpoint, Part
 from birchstream.history.summary import Summary
+from birchstream.store.parts import Checkpoint, Part
 from birchstream.tree.features import Features
 
 

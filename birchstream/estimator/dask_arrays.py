@@ -38,7 +38,7 @@ def labels(model: Any, X: Any) -> Any:
     X = _whole_rows(X)
     model.predict(np.empty((0, X.shape[1])))  # The wrong width is refused here, not on a worker.
     # A model's own labels would be sent to every worker with it.
-    frozen = copy.deepcopy(model, {id(model._inbox.trail): None, id(model._reading.labels): None})
+    frozen = copy.deepcopy(model, {id(model._buffer.assignments): None, id(model._reading.labels): None})
     sent = dask.delayed(frozen, traverse=False)
     return X.map_blocks(_predicted, sent, drop_axis=1, meta=np.empty(0, np.int64))
 

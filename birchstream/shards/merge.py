@@ -12,18 +12,18 @@ from typing import Any, Literal
 
 from birchstream.anomaly import GROUPS, join_groups
 from birchstream.errors import StoreError
-from birchstream.history import manifest
 from birchstream.history.archive import KINDS, Archive
 from birchstream.history.columns import pack
-from birchstream.history.combinable import origins, refuse_unlike_options
-from birchstream.history.folder import Folder
 from birchstream.history.identity import carry_ids
-from birchstream.history.members import aligned
-from birchstream.history.parts import Checkpoint, Part, joined
-from birchstream.history.reduction import aged, reduced
 from birchstream.history.summary import NOISE, Summary
-from birchstream.history.timeline import Source, moments, replayed
-from birchstream.times import duration
+from birchstream.shards.combinable import origins, refuse_unlike_options
+from birchstream.shards.members import aligned
+from birchstream.shards.reduction import aged, reduced
+from birchstream.shards.replay import Source, moments, replayed
+from birchstream.store import manifest
+from birchstream.store.folder import Folder
+from birchstream.store.parts import Checkpoint, Part, joined
+from birchstream.units.times import duration
 
 _ADDED = ("rows_read", "rows_accepted", "rows_rejected", "tombstones", "leaves", "open_groups")
 _ROWS_FOR_A_CLOCK = 200
@@ -173,7 +173,7 @@ class Merged(Checkpoint):
 
 def merge_stores(dirs: Sequence[str | os.PathLike], out: str | os.PathLike) -> dict[str, Any]:
     """Write what the stores hold as one new store, and return its status. It can be queried, but not resumed."""
-    from birchstream.history.reader import Store
+    from birchstream.query.reader import Store
 
     merged = Store(*dirs).newest("latest", "baseline", "open", *KINDS)
     if problem := merged.facts["status"]["problem"]:

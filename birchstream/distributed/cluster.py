@@ -6,8 +6,8 @@ import signal
 from collections.abc import Iterator
 from typing import Any
 
+from birchstream._kernels.threads import thread_count
 from birchstream.errors import BirchstreamError, OptionError
-from birchstream.threads import thread_count
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 10, 60
 _LONG_TASKS = {

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from birchstream.matrices import pieces
+from birchstream.estimator.matrices import pieces
 from birchstream.tree.features import Features
 from birchstream.tree.nearest import Nearest
 from birchstream.tree.rows import normalised

@@ -8,12 +8,12 @@ from typing import Any
 import pyarrow as pa
 
 from birchstream.errors import DataError, OptionError, StoreError
-from birchstream.history import manifest
-from birchstream.history.combinable import refuse_shared_records
-from birchstream.history.parts import Checkpoint, DamageError
-from birchstream.history.queries import Queries
-from birchstream.history.shard_folder import shards_of
-from birchstream.results import scattered
+from birchstream.query.queries import Queries
+from birchstream.query.results import scattered
+from birchstream.shards.combinable import refuse_shared_records
+from birchstream.shards.folder import shards_of
+from birchstream.store import manifest
+from birchstream.store.parts import Checkpoint, DamageError
 
 
 class Store(Queries):
@@ -110,7 +110,7 @@ class _Fixed(Queries):
 
 
 def _merged(stores: dict[str, Checkpoint], record: Checkpoint | None = None) -> Checkpoint:
-    from birchstream.history.merge import Merged  # It loads numba, which one store's status does without.
+    from birchstream.shards.merge import Merged  # It loads numba, which one store's status does without.
 
     return Merged(stores, record)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from birchstream.errors import StoreError
-from birchstream.history.parts import Checkpoint
+from birchstream.store.parts import Checkpoint
 from birchstream_connectors.files.shares import SHARE_SUFFIX, overlap
 
 

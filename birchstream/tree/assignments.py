@@ -3,7 +3,7 @@
 import numpy as np
 
 
-class Trail:
+class Assignments:
     """A log that `Tree.add` writes. It costs little until it is read."""
 
     def __init__(self, skip: int = 0) -> None:
@@ -21,9 +21,9 @@ class Trail:
         self._blocks.append((self._open, inserted, moves))
         self._open = np.empty(0, np.int32)
 
-    def fork(self) -> "Trail":
-        """A trail that can follow a copy of the tree."""
-        other = Trail(self._skip)
+    def fork(self) -> "Assignments":
+        """Assignments that can follow a copy of the tree."""
+        other = Assignments(self._skip)
         other._blocks, other._open = list(self._blocks), self._open
         return other
 

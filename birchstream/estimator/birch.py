@@ -11,16 +11,17 @@ from sklearn.metrics import euclidean_distances
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, check_random_state, has_fit_parameter, validate_data
 
-from birchstream import dask_arrays, macro
+from birchstream import macro
+from birchstream._kernels.threads import thread_count
 from birchstream.errors import DataError, OptionError
-from birchstream.inbox import Inbox
-from birchstream.matrices import checked_matrix, checked_weights, pieces
-from birchstream.refine import refined_centers, refined_leaves
-from birchstream.threads import thread_count
+from birchstream.estimator import dask_arrays
+from birchstream.estimator.buffer import Buffer
+from birchstream.estimator.matrices import checked_matrix, checked_weights, pieces
+from birchstream.estimator.refine import refined_centers, refined_leaves
+from birchstream.tree.assignments import Assignments
 from birchstream.tree.features import Features
 from birchstream.tree.nearest import Nearest
 from birchstream.tree.rows import normalised
-from birchstream.tree.trail import Trail
 from birchstream.tree.tree import DEFAULT_LEAVES, Tree
 
 _tree_parameters = operator.attrgetter("metric", "threshold", "threshold_on", "max_leaves", "branching_factor")
@@ -145,7 +146,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         """Absorb a batch. The clusters are computed when next read, or now if `X` is None."""
         if X is None:
             self._clustered()
-        elif sample_weight is None and self._is_plain() and self._inbox.takes(X, self.compute_labels, self._threads):
+        elif sample_weight is None and self._is_plain() and self._buffer.takes(X, self.compute_labels, self._threads):
             self._reading, self._weighty = _Reading(), None
         elif dask_arrays.is_lazy(X):
             self._absorb_blocks(X, sample_weight, first=not self.__sklearn_is_fitted__())
@@ -224,10 +225,10 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         check_is_fitted(self)
         reading = self._reading
         if reading.leaves is None:
-            tree, trail = self._tree, self._inbox.trail and self._inbox.trail.fork()
-            tree = tree.finished(trail)
+            tree, assignments = self._tree, self._buffer.assignments and self._buffer.assignments.fork()
+            tree = tree.finished(assignments)
             reading.leaves, reading.threshold = tree.structure.features(copy=tree is self._tree), tree.threshold
-            reading.entries = trail.entries() if trail else None
+            reading.entries = assignments.entries() if assignments else None
         return reading.leaves
 
     @property
@@ -292,7 +293,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
 
     @property
     def _tree(self) -> Tree:
-        return self._inbox.emptied()
+        return self._buffer.emptied()
 
     @property
     def _threads(self) -> int:
@@ -303,11 +304,11 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         return self._tree_parameters[0]
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_inbox" in self.__dict__
+        return "_buffer" in self.__dict__
 
     def _is_plain(self) -> bool:
         """Whether an array's rows can go to the tree as they are."""
-        if "_inbox" not in self.__dict__ or "feature_names_in_" in self.__dict__:
+        if "_buffer" not in self.__dict__ or "feature_names_in_" in self.__dict__:
             return False
         return self.metric == "euclidean" and _tree_parameters(self) == self._tree_parameters
 
@@ -332,19 +333,19 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             validate_data(self, X, skip_check_array=True)
             self.n_features_in_ = rows.shape[1]
         self._prepare_tree(rows.shape[1], first=first)
-        self._forget(Trail() if self.compute_labels else None)
+        self._forget(Assignments() if self.compute_labels else None)
         self._weighty = None if weights is None or weights.all() else weights > 0
         for span, piece in pieces(rows, self._metric):
             some = None if weights is None else weights[span]
             if some is not None and self._weighty is not None:
                 piece, some = piece[some > 0], some[some > 0]
-            self._tree.add(piece, some, threads=threads, trail=self._inbox.trail)
+            self._tree.add(piece, some, threads=threads, assignments=self._buffer.assignments)
         return rows
 
     def _absorb_blocks(self, X: Any, sample_weight: Any, *, first: bool) -> Self:
         self._check_parameters()
         whole = dask_arrays.summary(clone(self).set_params(compute_labels=False), X, sample_weight)
-        for name in ("_inbox", "feature_names_in_") if first else ():
+        for name in ("_buffer", "feature_names_in_") if first else ():
             self.__dict__.pop(name, None)
         return self.merge(whole)
 
@@ -366,12 +367,12 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         )
         if not first:
             tree.merge(self._tree)
-        self._inbox: Inbox = Inbox(tree)
+        self._buffer: Buffer = Buffer(tree)
         self._tree_parameters: tuple = parameters
 
-    def _forget(self, trail: Trail | None) -> None:
-        self._inbox.emptied()
-        self._inbox.trail, self._reading = trail, _Reading()
+    def _forget(self, assignments: Assignments | None) -> None:
+        self._buffer.emptied()
+        self._buffer.assignments, self._reading = assignments, _Reading()
 
     def _check_parameters(self) -> None:
         self._validate_params()

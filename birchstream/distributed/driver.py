@@ -12,16 +12,15 @@ from typing import Any, cast
 import filelock
 import pyarrow as pa
 
-from birchstream.app.dask_cluster import connected, workers_of
-from birchstream.app.dask_record import Record
-from birchstream.app.dask_shard import BEAT_SECONDS, Shard, run_shard
+from birchstream.distributed.cluster import connected, workers_of
+from birchstream.distributed.record import Record
+from birchstream.distributed.worker import BEAT_SECONDS, Shard, run_shard
 from birchstream.engine import Engine
-from birchstream.errors import BirchstreamError, OptionError
-from birchstream.extras import needs
-from birchstream.history import manifest
-from birchstream.history.merge import Merged
-from birchstream.history.reader import Store
+from birchstream.errors import BirchstreamError, OptionError, needs
 from birchstream.options import EngineOptions, parse
+from birchstream.query.reader import Store
+from birchstream.shards.merge import Merged
+from birchstream.store import manifest
 from birchstream.stream.ledger import too_many
 from birchstream.stream.schema import adopted_encoder
 from birchstream_connectors import open_source, split_source

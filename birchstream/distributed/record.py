@@ -17,16 +17,16 @@ import pyarrow.compute as pc
 from birchstream.anomaly import as_json
 from birchstream.errors import OptionError, StoreError
 from birchstream.history.archive import Archive
-from birchstream.history.folder import Folder
-from birchstream.history.merge import Merged
-from birchstream.history.parts import Checkpoint, Part
-from birchstream.history.shard_folder import shard_paths
-from birchstream.history.timeline import snapshot_part
 from birchstream.options import EngineOptions, parse, resumed
+from birchstream.shards.folder import shard_paths
+from birchstream.shards.merge import Merged
+from birchstream.shards.replay import snapshot_part
+from birchstream.store.folder import Folder
+from birchstream.store.parts import Checkpoint, Part
 from birchstream.stream import saving
 from birchstream.stream.schema import with_adopted_columns
 from birchstream.stream.state import State
-from birchstream.times import SECOND, as_datetime, duration, iso
+from birchstream.units.times import SECOND, as_datetime, duration, iso
 
 
 class Record:

@@ -6,9 +6,9 @@ wakes after the end touches nothing. No two threads meet at an entry, and each e
 
 import numpy as np
 
-from birchstream import simd
-from birchstream.jit import as_index, inline, kernel
-from birchstream.threads import in_background
+from birchstream._kernels import simd
+from birchstream._kernels.jit import as_index, inline, kernel
+from birchstream._kernels.threads import in_background
 from birchstream.tree.absorb import Rule, absorb_group
 from birchstream.tree.arrays import NODES, Arrays, Scratch
 from birchstream.tree.routing import Batch, descend, group_by_node

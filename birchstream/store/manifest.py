@@ -7,7 +7,7 @@ from typing import Any
 import crc32c
 
 from birchstream.errors import StoreError
-from birchstream.history.parts import Checkpoint, DamageError, Part
+from birchstream.store.parts import Checkpoint, DamageError, Part
 
 FORMAT = 1
 CURRENT = "manifest.json"

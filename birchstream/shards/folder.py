@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from birchstream.errors import StoreError
-from birchstream.history.parts import Checkpoint
+from birchstream.store.parts import Checkpoint
 
 
 def shard_paths(folder: Path, count: int) -> list[Path]:

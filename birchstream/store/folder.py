@@ -12,11 +12,11 @@ from typing import Any
 
 import filelock
 
+from birchstream._kernels.threads import together
 from birchstream.errors import StoreError
-from birchstream.history import manifest
-from birchstream.history.manifest import CURRENT, DATA, PREVIOUS
-from birchstream.history.parts import Checkpoint, DamageError, Part, write_all
-from birchstream.threads import together
+from birchstream.store import manifest
+from birchstream.store.manifest import CURRENT, DATA, PREVIOUS
+from birchstream.store.parts import Checkpoint, DamageError, Part, write_all
 
 _LOCK = "writer.lock"
 _OURS = re.compile(r"[a-z]+-[0-9a-f]{16}\.(arrow|parquet)")

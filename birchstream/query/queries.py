@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from birchstream.errors import DataError, OptionError
-from birchstream.history.parts import Checkpoint, Part, joined
-from birchstream.history.schemas import CHANGES, SNAPSHOTS, TIME
 from birchstream.options import QueryOptions, parse
-from birchstream.times import as_datetime, duration, instant, iso
+from birchstream.store.parts import Checkpoint, Part, joined
+from birchstream.store.schema import CHANGES, SNAPSHOTS, TIME
+from birchstream.units.times import as_datetime, duration, instant, iso
 from birchstream_connectors.source import REJECTED
 
 if TYPE_CHECKING:

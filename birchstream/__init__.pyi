@@ -1,0 +1,11 @@
+from .distributed.driver import run_on_dask as run_on_dask
+from .engine import Engine as Engine
+from .errors import BirchstreamError as BirchstreamError
+from .errors import DataError as DataError
+from .errors import OptionError as OptionError
+from .errors import StoreError as StoreError
+from .estimator.birch import Birch as Birch
+from .history.clusters import Clusters as Clusters
+from .query.reader import Store as Store
+from .query.reader import open as open
+from .shards.merge import merge_stores as merge_stores

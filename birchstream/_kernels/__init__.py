@@ -1,0 +1,1 @@
+"""What compiled code is built from: the numba decorators, vectors and threads."""

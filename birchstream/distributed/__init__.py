@@ -1,0 +1,1 @@
+"""Writing shards on a Dask cluster, and merging stores into a new one."""

@@ -1,0 +1,9 @@
+from .columns import Column as Column
+from .encoder import Encoded as Encoded
+from .encoder import Encoder as Encoder
+from .layout import WARM_UP_ROWS as WARM_UP_ROWS
+from .layout import check as check
+from .options import ColumnOptions as ColumnOptions
+from .shards import align as align
+from .tables import raw_rows as raw_rows
+from .tables import stack as stack

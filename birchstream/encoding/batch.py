@@ -1,0 +1,49 @@
+"""Accepted rows on their way through the pipeline."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from birchstream.encoding.encoder import Encoded
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive accepted rows: those of `encoded` from number `first` on."""
+
+    values: np.ndarray
+    nulls: bool
+    weights: np.ndarray
+    times: np.ndarray
+    """Event times or, without them, arrival times."""
+    encoded: Encoded
+    first: int
+    _positions: Callable[[np.ndarray], list[str]]
+
+    @classmethod
+    def of(
+        cls, encoded: Encoded, other_times: np.ndarray | None, positions: Callable[[np.ndarray], list[str]]
+    ) -> "Batch":
+        """`other_times` stand in for a time column. They and `positions` go by input row, rejected ones included."""
+        times = encoded.times
+        if times is None:
+            assert other_times is not None
+            times = other_times if encoded.kept is None else other_times[encoded.kept]
+        weights = np.ones(len(encoded.rows)) if encoded.weights is None else encoded.weights
+        return cls(encoded.rows, encoded.nulls, weights, times, encoded, 0, positions)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def between(self, start: int, stop: int) -> "Batch":
+        values, weights, times = self.values[start:stop], self.weights[start:stop], self.times[start:stop]
+        return replace(self, values=values, weights=weights, times=times, first=self.first + start)
+
+    def positions(self, rows: np.ndarray) -> list[str]:
+        """Where in the source these rows of the batch came from."""
+        return self._positions(self._inputs(rows))
+
+    def _inputs(self, rows: np.ndarray) -> np.ndarray:
+        rows = self.first + np.asarray(rows, np.int64)
+        return rows if self.encoded.kept is None else self.encoded.kept[rows]

@@ -1,0 +1,1 @@
+"""`Birch`, the scikit-learn estimator: the tree and the methods without the rest."""

@@ -1,0 +1,1 @@
+"""The questions that users ask. Each is a function of one checkpoint."""

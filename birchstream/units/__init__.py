@@ -1,0 +1,1 @@
+"""Times and numbers as people write and read them."""

@@ -1,0 +1,10 @@
+from .files.shares import overlap as overlap
+from .frames import batches as batches
+from .options import SourceOptions as SourceOptions
+from .sinks import Sink as Sink
+from .sinks import open_sink as open_sink
+from .source import Chunk as Chunk
+from .source import Source as Source
+from .source import SourceError as SourceError
+from .sources import open_source as open_source
+from .sources import split_source as split_source
