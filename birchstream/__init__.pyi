@@ -5,7 +5,7 @@ from .errors import DataError as DataError
 from .errors import OptionError as OptionError
 from .errors import StoreError as StoreError
 from .estimator.birch import Birch as Birch
-from .history.clusters import Clusters as Clusters
+from .query.clusters import Clusters as Clusters
 from .query.reader import Store as Store
 from .query.reader import open as open
 from .shards.merge import merge_stores as merge_stores

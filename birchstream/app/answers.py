@@ -12,7 +12,7 @@ from birchstream.errors import OptionError
 from birchstream.units.times import iso
 
 if TYPE_CHECKING:
-    from birchstream.history.clusters import Clusters
+    from birchstream.query.clusters import Clusters
 
 
 def plain(answer: Any) -> Any:

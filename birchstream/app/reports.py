@@ -12,7 +12,7 @@ from birchstream.units.times import iso
 from birchstream.views.phrases import phrase
 
 if TYPE_CHECKING:
-    from birchstream.history.clusters import Clusters
+    from birchstream.query.clusters import Clusters
 
 Rows = list[dict[str, Any]]
 

@@ -1,17 +1,15 @@
 """How clusters differ: from those of another time, and from the other clusters of their own."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from birchstream.encoding.columns import Column
 from birchstream.errors import OptionError
+from birchstream.history.answer import Answer
 from birchstream.history.identity import FIRST_TEMPORARY_ID, matches, shared_mass
 from birchstream.tree.features import Features
-
-if TYPE_CHECKING:
-    from birchstream.history.clusters import Clusters
 
 _SHIFT = pa.struct(
     {"column": pa.string(), "category": pa.string()} | dict.fromkeys(("value", "other", "strength"), pa.float64())
@@ -31,7 +29,7 @@ _CHANCE = 4.0
 _KIN = 0.1
 
 
-def diff(before: "Clusters", after: "Clusters") -> pa.Table:
+def diff(before: Answer, after: Answer) -> pa.Table:
     """A row for each cluster that is new, gone, grown, shrunk or moved; the others have none.
 
     `columns` says where a cluster moved (`value` now, `other` before), or what sets a new or gone one apart from the
@@ -64,7 +62,7 @@ def diff(before: "Clusters", after: "Clusters") -> pa.Table:
     return pa.Table.from_pylist(rows, DIFF)
 
 
-def traits(clusters: "Clusters", most: int = MOST_COLUMNS) -> list[list[dict[str, Any]]]:
+def traits(clusters: Answer, most: int = MOST_COLUMNS) -> list[list[dict[str, Any]]]:
     """For each cluster, the columns in which it differs most from the others, strongest first.
 
     `value` is its centre and `other` that of the rest, in the user's units; with a `category`, both are its shares.
@@ -104,7 +102,7 @@ def _renamed(old_ids: np.ndarray, new_ids: np.ndarray, heirs: np.ndarray) -> np.
     return ids
 
 
-def _growth(before: "Clusters", after: "Clusters", was: int, now: int) -> list[str]:
+def _growth(before: Answer, after: Answer, was: int, now: int) -> list[str]:
     """Spans of one length compare by count. Others must agree by share, and by rate unless one holds the other."""
     factors = [1.0, after.rows / before.rows]
     if before.start and before.end and after.start and after.end:
@@ -121,7 +119,7 @@ def _growth(before: "Clusters", after: "Clusters", was: int, now: int) -> list[s
     return ["shrunk"] if (count < np.minimum(expected / _GROWTH, expected - chance)).all() else []
 
 
-def _moves(before: "Clusters", after: "Clusters", was: int, now: int) -> list[dict[str, Any]]:
+def _moves(before: Answer, after: Answer, was: int, now: int) -> list[dict[str, Any]]:
     assert after.encoder is not None
     old, new = before.summary.clusters[was : was + 1], after.summary.clusters[now : now + 1]
     distance = _distance(new, old)

@@ -17,7 +17,7 @@ from birchstream_connectors.source import REJECTED
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from birchstream.history.clusters import Clusters
+    from birchstream.query.clusters import Clusters
 
 
 class Queries:
@@ -97,7 +97,7 @@ class Queries:
         """Draw the `map`, `timeline`, `dendrogram` or `k` curve of `clusters(**query)`, and save it if given a path."""
         from birchstream.views.figures import plot
 
-        return plot(self, kind, path, **query)
+        return plot(kind, path, self.clusters, self.timeline, **query)
 
 
 def span(checkpoint: Checkpoint, start: Any, end: Any) -> tuple[int | None, int | None]:
@@ -117,10 +117,10 @@ def _between(table: pa.Table, start: int | None, end: int | None, first: str, la
 def _clusters(checkpoint: Checkpoint, start: Any, end: Any, asked: QueryOptions) -> "Clusters":
     # Imported here because they load numba, which the other questions do without.
     from birchstream.encoding import Encoder
-    from birchstream.history.clusters import Clusters
     from birchstream.history.identity import borrow_ids
     from birchstream.history.summary import Summary
     from birchstream.history.window import window
+    from birchstream.query.clusters import Clusters
 
     low, high = span(checkpoint, start, end)
     chosen = _snapshot(checkpoint, asked.snapshot) if asked.snapshot is not None else None

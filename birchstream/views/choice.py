@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from birchstream.history.clusters import Clusters
+from birchstream.history.answer import Answer
 
 
-def choice(clusters: Clusters) -> dict[str, Any]:
+def choice(clusters: Answer) -> dict[str, Any]:
     """The Calinski-Harabasz `score` of each `k`, the number in use, and the one that "auto" takes, with its reason."""
     automatic = clusters.summary if clusters.evidence else clusters.summary.clustered("auto", effort="quick")
     curve = {name: automatic.evidence.get(name, []) for name in ("k", "score")}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from birchstream import macro
-from birchstream.history.clusters import Clusters
+from birchstream.history.answer import Answer
 from birchstream.history.summary import NOISE
 from birchstream.views import legend
 
@@ -15,7 +15,7 @@ _MOST_ENTRIES = 5000
 """More are condensed first, since a hierarchy takes quadratic time."""
 
 
-def dendrogram(clusters: Clusters, leaves: int | None = None) -> dict[str, Any]:
+def dendrogram(clusters: Answer, leaves: int | None = None) -> dict[str, Any]:
     """The last merges, as `linkage` in SciPy's format, over `leaves` that are numbered from left to right.
 
     A leaf has its `count` and the cluster that holds most of it. Undoing the last k - 1 merges leaves k clusters.

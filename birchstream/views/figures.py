@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from birchstream.errors import OptionError, needs
-from birchstream.history.clusters import Clusters
-from birchstream.query.queries import Queries
+from birchstream.history.answer import Answer
 from birchstream.units.digits import number
 from birchstream.views import legend
 from birchstream.views.choice import choice
@@ -37,8 +36,14 @@ class Picture(Figure):
         return buffer.getvalue()
 
 
-def plot(source: Queries | Clusters, kind: str, path: str | os.PathLike | None, **query: Any) -> Figure:
-    """Draw a store's answer to `query`, or clusters already at hand, and save the figure if there is a `path`."""
+def plot(
+    kind: str,
+    path: str | os.PathLike | None,
+    answer: Callable[..., Answer],
+    timeline: Callable[..., dict[str, Any]] | None = None,
+    **query: Any,
+) -> Figure:
+    """Draw `answer(**query)` or `timeline(**query)`, and save the figure if there is a `path`."""
     if kind not in (*_OF_CLUSTERS, "timeline"):
         raise OptionError(f"kind: must be map, timeline, dendrogram or k, not {kind!r}")
     if path is not None and Path(path).suffix[1:].lower() not in FORMATS:
@@ -52,14 +57,14 @@ def plot(source: Queries | Clusters, kind: str, path: str | os.PathLike | None, 
     axes = figure.add_subplot()
     axes.spines[["top", "right"]].set_visible(False)
     if kind != "timeline":
-        clusters = source if isinstance(source, Clusters) else source.clusters(**query)
+        clusters = answer(**query)
         view, draw = _OF_CLUSTERS[kind]
         data = view(clusters, **columns)
         draw(axes, data) if len(clusters) else _nothing(axes)
         axes.set_title(repr(clusters)[1:-1], loc="left", fontsize=10)
-    elif isinstance(source, Clusters):
+    elif timeline is None:
         raise OptionError("kind: a timeline needs the history; call plot on the store or the engine")
-    elif (data := source.timeline(**query))["series"]:
+    elif (data := timeline(**query))["series"]:
         _draw_timeline(axes, data)
     else:
         _nothing(axes)

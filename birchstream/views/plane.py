@@ -6,7 +6,7 @@ import numpy as np
 
 from birchstream.encoding.columns import Column
 from birchstream.errors import OptionError
-from birchstream.history.clusters import Clusters
+from birchstream.history.answer import Answer
 from birchstream.history.summary import NOISE
 from birchstream.tree.features import Features
 from birchstream.views import legend
@@ -18,7 +18,7 @@ _MARGIN = 0.06
 _BULK = 0.9
 
 
-def plane(clusters: Clusters, x: str | None = None, y: str | None = None) -> dict[str, Any]:
+def plane(clusters: Answer, x: str | None = None, y: str | None = None) -> dict[str, Any]:
     """Each entry's `x`, `y`, `count` and `cluster`. Data of just two numeric columns is shown in those."""
     summary, columns = clusters.summary, clusters.encoder.columns if clusters.encoder else []
     numeric = {column.name: column for column in columns if column.role in ("numeric", "boolean")}

@@ -3,7 +3,7 @@
 from html import escape
 from typing import Any
 
-from birchstream.history.clusters import Clusters
+from birchstream.history.answer import Answer
 from birchstream.history.diff import traits
 from birchstream.units.digits import number
 from birchstream.views import legend
@@ -15,7 +15,7 @@ _TELLING = 0.5
 _MOST_ROWS = 50
 
 
-def profiles(clusters: Clusters) -> dict[str, Any]:
+def profiles(clusters: Answer) -> dict[str, Any]:
     """The answer as JSON, with each cluster's name, colour and traits."""
     answer = clusters.as_json()
     for cluster, found in zip(answer["clusters"], traits(clusters, _MOST_TRAITS), strict=True):
@@ -24,7 +24,7 @@ def profiles(clusters: Clusters) -> dict[str, Any]:
     return answer
 
 
-def as_html(clusters: Clusters) -> str:
+def as_html(clusters: Answer) -> str:
     rows = [
         f'<tr><td><span style="color:{cluster["colour"]}">&#9679;</span> {cluster["name"]}</td>'
         f"<td>{number(cluster['count'])}</td><td>{cluster['count'] / clusters.rows:.1%}</td>"

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from birchstream.anomaly import as_json
-from birchstream.history.clusters import Clusters
+from birchstream.history.answer import Answer
 from birchstream.history.frames import Frames
 from birchstream.history.summary import NOISE, Summary
 from birchstream.history.window import overlapping
@@ -33,7 +33,7 @@ _FEW_BARS = 4
 _MOST_SNAPSHOTS = 40
 
 
-def timeline(checkpoint: Checkpoint, clusters: Clusters, start: int | None, end: int | None) -> dict[str, Any]:
+def timeline(checkpoint: Checkpoint, clusters: Answer, start: int | None, end: int | None) -> dict[str, Any]:
     """For each cluster its `counts` in bars of one `step`, between the times `edges`. `outside` counts the strays.
 
     Rows without event time that all arrived within a few frames have no such picture. For them there is a bar for

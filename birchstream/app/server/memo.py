@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from birchstream.history.clusters import Clusters
+from birchstream.query.clusters import Clusters
 from birchstream.query.reader import Store
 
 _KEPT = 6

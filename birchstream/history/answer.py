@@ -2,22 +2,16 @@
 
 import functools
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from birchstream import macro
 from birchstream.encoding import Encoder
-from birchstream.history.diff import diff
 from birchstream.history.summary import NOISE, Summary
-from birchstream.query.results import scattered
 from birchstream.tree.features import Features
 from birchstream.units.times import as_datetime, iso
-from birchstream_connectors import batches
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _EMPTY = pa.schema(
     [("id", pa.int64()), ("count", pa.float64()), ("radius", pa.float64())]
@@ -25,7 +19,7 @@ _EMPTY = pa.schema(
 )
 
 
-class Clusters:
+class Answer:
     """The clusters' counts and `noise` add up to `rows`, which is the weight of the events in `[start, end)`."""
 
     def __init__(self, summary: Summary | None, encoder: Encoder | None) -> None:
@@ -52,16 +46,6 @@ class Clusters:
         """Why `n_clusters="auto"` chose this number; empty if it was given."""
         return self.summary.evidence
 
-    def predict(self, batch: Any) -> pa.Array:
-        """The cluster id of each row: -1 for one far from every cluster, and null for a bad one."""
-        if self.encoder is None:
-            return pa.array(np.full(sum(map(len, batches(batch))), NOISE))
-        found = [
-            scattered(self.summary.predict(encoded.rows, encoded.nulls), encoded.kept, count)
-            for encoded, count in self.encoder.encode_all(batch)
-        ]
-        return pa.concat_arrays([pa.array([], pa.int64()), *found])
-
     def validity(self) -> dict[str, float | None]:
         """The silhouette, Calinski-Harabasz and Davies-Bouldin indices, each None where it is undefined."""
         return macro.validity(*self._dense)
@@ -80,10 +64,6 @@ class Clusters:
             return np.empty((0, 4))
         return macro.dendrogram(self._dense[0], self.summary.method, self.summary.metric)
 
-    def diff(self, before: "Clusters") -> pa.Table:
-        """The clusters that are new, gone, grown, shrunk or moved since `before`, and in which columns."""
-        return diff(before, self)
-
     def as_json(self, *, quality: bool = False) -> dict[str, Any]:
         """`quality` adds the validity indices, each cluster's stability, and the evidence for their number."""
         answer = {"rows": self.rows, "noise": self.noise, "start": iso(self.start), "end": iso(self.end)}
@@ -93,17 +73,6 @@ class Clusters:
         for cluster, stability in zip(clusters, self.stability().tolist(), strict=True):
             cluster["stability"] = stability
         return answer | {"clusters": clusters, "validity": self.validity(), "evidence": self.evidence}
-
-    def plot(self, kind: str = "map", path: Any = None, *, x: str | None = None, y: str | None = None) -> "Figure":
-        """Draw the `map` (along the columns `x` and `y`, if given), `dendrogram` or `k` curve."""
-        from birchstream.views.figures import plot
-
-        return plot(self, kind, path, x=x, y=y)
-
-    def _repr_html_(self) -> str:
-        from birchstream.views.profiles import as_html
-
-        return as_html(self)
 
     def __len__(self) -> int:
         return len(self.summary.ids)
