@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from birchstream.encoding.encoder import Encoded
 
@@ -39,6 +40,19 @@ class Batch:
     def between(self, start: int, stop: int) -> "Batch":
         values, weights, times = self.values[start:stop], self.weights[start:stop], self.times[start:stop]
         return replace(self, values=values, weights=weights, times=times, first=self.first + start)
+
+    @property
+    def keys(self) -> np.ndarray:
+        """A row of hashes for each of the encoder's keys, with a column for each row of the batch. A null is 0."""
+        return self.encoded.keys[:, self.first : self.first + len(self)]
+
+    def key_names(self, key: int, rows: np.ndarray) -> list[str]:
+        """These rows' values in key column number `key`; None for a null."""
+        return self.encoded.key_names(key, self.first + np.asarray(rows, np.int64))
+
+    def originals(self, rows: np.ndarray) -> pa.Array:
+        """These rows as they arrived, as JSON text, with their time and context but no ignored column."""
+        return self.encoded.originals(self._inputs(rows))
 
     def positions(self, rows: np.ndarray) -> list[str]:
         """Where in the source these rows of the batch came from."""

@@ -15,8 +15,8 @@ from birchstream.encoding.tables import as_text, is_list, is_temporal, is_text, 
 MAX_NAME_LENGTH = 200
 
 # "NA", "none" and "-" can be real categories, so only a column of numbers, flags or times reads them as null.
-_NO_NAME = ["", "null", "n/a", "nan", "\\n", "<na>", "#n/a"]
-_NO_VALUE = [*_NO_NAME, "na", "n.a.", "none", "nil", "nat", "-nan", "-", "--", "\u2013", "\u2014", "?", "."]
+NO_NAME = ["", "null", "n/a", "nan", "\\n", "<na>", "#n/a"]
+_NO_VALUE = [*NO_NAME, "na", "n.a.", "none", "nil", "nat", "-nan", "-", "--", "\u2013", "\u2014", "?", "."]
 _NO_VALUE += ["missing", "unknown", "undefined"]
 TRUE = ["true", "yes", "t", "y", "on"]
 FALSE = ["false", "no", "f", "n", "off"]
@@ -128,5 +128,6 @@ def vectors(values: pa.Array, size: int) -> np.ndarray:
 
 def names(values: pa.Array) -> pa.Array:
     """Read category names. A whole number has one name, whether it came as 7, 7.0 or "7.0"."""
-    text = trimmed(pc.utf8_slice_codeunits(as_text(values), 0, MAX_NAME_LENGTH), _NO_NAME)
+    text = pc.utf8_normalize(pc.utf8_ltrim_whitespace(as_text(values)), "NFC")
+    text = trimmed(pc.utf8_slice_codeunits(text, 0, MAX_NAME_LENGTH), NO_NAME)
     return pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")

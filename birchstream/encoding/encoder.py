@@ -13,12 +13,14 @@ from birchstream.encoding import rows, times
 from birchstream.encoding.cells import mask
 from birchstream.encoding.columns import Column
 from birchstream.encoding.describe import describe
+from birchstream.encoding.hashing import hashed, hashes_of
 from birchstream.encoding.layout import infer_columns
+from birchstream.encoding.names import Names
 from birchstream.encoding.objects import open_objects, parents
 from birchstream.encoding.options import ColumnOptions
 from birchstream.encoding.plan import Plan, Vocabularies
 from birchstream.encoding.scales import choose_scales
-from birchstream.encoding.tables import TEXT, as_text, flatten, plain, take
+from birchstream.encoding.tables import TEXT, as_text, flatten, plain, raw_rows, take
 from birchstream.tree.features import Features
 from birchstream.tree.rows import HEAVIEST, LIGHTEST, normalise
 from birchstream_connectors import batches
@@ -44,7 +46,12 @@ class Encoded:
     """The indices of the accepted rows, or None if all were."""
     rejected: np.ndarray
     reasons: pa.Array
-    commit: Callable[[], None]
+    keys: np.ndarray
+    """A row of hashes for each of the encoder's keys."""
+    key_names: Callable[[int, np.ndarray], list[Any]]
+    originals: Callable[[np.ndarray], pa.Array]
+    """Input rows as JSON text, without ignored columns."""
+    commit: Callable[..., None]
     """Makes the batch's new categories and new fields permanent. Call it before encoding the next batch."""
 
 
@@ -62,6 +69,11 @@ class Encoder:
         names = [column.name for column in inputs]
         self._parents = parents(names).difference(names)
         self._used_parents = parents([column.name for column in self.columns])
+        self.keys = [column for column in self.columns if column.role in ("category", "boolean")]
+        self.measures = [column for column in self.columns if column.role == "numeric"]
+        self.context: list[str] = []
+        self.changes: list[str] = []
+        self._names = [Names.of(column.vocabulary) for column in self.keys]
         self._plans: list[tuple[Plan, list[str]]] = []
 
     @classmethod
@@ -70,9 +82,50 @@ class Encoder:
         return cls(infer_columns(sample, options), options.metric, options.scale, [])
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Encoder":
+    def from_state(cls, state: dict[str, Any], memory: dict[str, Any] | None = None) -> "Encoder":
         inputs = [Column(**{**column, "vocabulary": list(column["vocabulary"])}) for column in state["columns"]]
-        return cls(inputs, state["metric"], state["scale"], list(state["new_fields"]))
+        encoder = cls(inputs, state["metric"], state["scale"], list(state["new_fields"]))
+        if memory:
+            encoder._names = [Names.from_state(names) for names in memory["names"]]
+        return encoder
+
+    from_layout = from_state
+
+    def layout(self) -> dict[str, Any]:
+        return self.state()
+
+    def memory(self) -> dict[str, Any]:
+        return {"names": [names.state() for names in self._names]}
+
+    def adopted(self) -> "Encoder":
+        return Encoder.from_state(self.state() | {"new_fields": []})
+
+    def names_of(self, key: int, hashes: Any) -> list[str | None]:
+        """The names of a key's values; None for one that is neither frequent nor recent."""
+        return self._names[key].texts(np.asarray(hashes, np.int64))
+
+    def resolve(self, key: int, hashes: np.ndarray) -> np.ndarray:
+        """The hashes, with those of templates that have since joined others replaced."""
+        return hashes
+
+    def hashes_of(self, column: str, text: str) -> list[int]:
+        return hashes_of([text]).tolist()
+
+    def templates(self) -> pa.Table:
+        return pa.table({})
+
+    def forget_before(self, time: int) -> None:
+        for names in self._names:
+            names.forget_before(time)
+
+    def horizon(self, table: pa.Table | None = None) -> int:
+        return self.most_rows
+
+    def revised(self) -> "Encoder | None":
+        return None
+
+    def reconfigured(self, options: ColumnOptions) -> "Encoder":
+        return self
 
     def state(self) -> dict[str, Any]:
         """Everything that `from_state` needs, as plain JSON values."""
@@ -134,11 +187,28 @@ class Encoder:
             kept, reasons = np.flatnonzero(faults == rows.FINE), self._reasons(plan, table, strays, faults)
             if grown:  # A rejected row must not take a slot.
                 again = self.encode(take(table, kept), learn=learn, threads=threads)
-                return dataclasses.replace(again, kept=kept, rejected=rejected, reasons=reasons)
+                shown = lambda some: again.originals(np.asarray(np.searchsorted(kept, some)))  # noqa: E731
+                return dataclasses.replace(again, kept=kept, rejected=rejected, reasons=reasons, originals=shown)
             encoded, moments, weights = (_some(each, kept) for each in (encoded, moments, weights))
             nulls = nulls and bool(np.isnan(encoded).any())
-        commit = (lambda: self._commit(grown, unknown)) if learn else lambda: None
-        return Encoded(encoded, nulls, moments, weights, kept, rejected, reasons, commit)
+        values = [hashed(plan.values(table, column.name)) for column in self.keys]
+        values = values if kept is None else [each.take(kept) for each in values]
+        keys = np.array([each.hashes for each in values], np.int64).reshape(len(values), len(encoded))
+
+        def commit(times: np.ndarray | None = None) -> None:
+            if learn:
+                self._commit(grown, unknown)
+                for names, each in zip(self._names, values, strict=True):
+                    names.learn(each, np.zeros(len(encoded), np.int64) if times is None else times)
+
+        def key_names(key: int, some: np.ndarray) -> list[Any]:
+            return values[key].names(some)
+
+        def originals(some: np.ndarray) -> pa.Array:
+            used = [each.name for each in self.inputs if each.role != "ignored" and each.name in plan.places]
+            return raw_rows(table.select(list(dict.fromkeys(used))), some)
+
+        return Encoded(encoded, nulls, moments, weights, kept, rejected, reasons, keys, key_names, originals, commit)
 
     def encode_all(self, batch: Any) -> Iterator[tuple[Encoded, int]]:
         """Any table in bounded pieces, not to be learned, each with its number of input rows."""

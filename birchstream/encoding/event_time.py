@@ -1,13 +1,21 @@
 """Finding the event time among the warm-up columns, and how it is written."""
 
+import contextlib
 import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from birchstream.encoding import cells, times
 from birchstream.encoding.columns import Column
-from birchstream.errors import DataError
+from birchstream.encoding.options import ColumnOptions
+from birchstream.encoding.tables import flatten
+from birchstream.errors import DataError, OptionError
+
+if TYPE_CHECKING:
+    from birchstream.encoding.encoder import Encoder
 
 _EVENT_TIME_NAME = re.compile(r"(?i)[@_]?(event_?)?(ts|time|timestamp|date_?time)")
 _COMPACT = "ISO 8601 without dashes"
@@ -73,3 +81,20 @@ def _advances(text: pa.Array, time_format: str | None) -> bool:
     read = read[read != times.NO_TIME]
     lag = max(1, len(read) // 10)
     return len(read) >= _FEWEST_ROWS and bool(np.mean(read[lag:] >= read[:-lag]) > 0.8 and read[-1] > read[0])
+
+
+def event_times(options: ColumnOptions, encoder: "Encoder | None") -> Callable[[pa.Table], np.ndarray | None]:
+    """A reader of tables' event times, for sources that merge by them. An unknown time is `times.NO_TIME`."""
+    chosen = [column for column in encoder.inputs if column.role == "time"] if encoder else []
+
+    def read(table: pa.Table) -> np.ndarray | None:
+        if not chosen and encoder is None and len(table):
+            from birchstream.encoding.layout import infer_columns
+
+            with contextlib.suppress(DataError, OptionError):
+                chosen.extend(column for column in infer_columns(table, options) if column.role == "time")
+        if not chosen or chosen[0].name not in (table := flatten(table)).column_names:
+            return None
+        return times.times(table[chosen[0].name], chosen[0].spelling)
+
+    return read

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from birchstream._kernels import simd
 from birchstream._kernels.jit import helper, inline, kernel
 from birchstream._kernels.simd import WIDE_LANES
 from birchstream._kernels.threads import over_rows
+from birchstream.encoding.buffers import bit, peek, word
 from birchstream.tree.panels import aligned, padded
 from birchstream.tree.rows import LARGEST
 
@@ -66,44 +65,23 @@ def _fill_batch(batch: pa.RecordBatch, steps: np.ndarray, rows: np.ndarray, faul
     return any(over_rows(task, len(rows), rows.shape[1] // 4, threads))
 
 
-@intrinsic
-def _peek(_: Any, address: Any, index: Any, like: Any) -> Any:
-    """Item `index` of the C array at `address`, whose items have the type of `like`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        items = builder.inttoptr(arguments[0], context.get_value_type(like).as_pointer())
-        return builder.load(builder.gep(items, [arguments[1]]), align=1)
-
-    return like(types.int64, types.int64, like), generate
-
-
-@inline
-def _word(address: int, offset: int) -> int:
-    return _peek(address + offset, 0, np.int64(0))
-
-
-@inline
-def _bit(address: int, index: int) -> int:
-    return (_peek(address, index >> 3, np.uint8(0)) >> (index & 7)) & 1
-
-
 @inline
 def _validity(array: int) -> int:
     """The address of an array's validity bits, or zero if it has no null."""
-    return _word(_word(array, _BUFFERS), 0) if _word(array, _NULL_COUNT) else 0
+    return word(word(array, _BUFFERS), 0) if word(array, _NULL_COUNT) else 0
 
 
 @inline
 def _copy(data: int, like: Any, first: int, count: int, cells: np.ndarray) -> None:
     for cell in range(count):
-        simd.put(cells, cell, _peek(data, first + cell, like))
+        simd.put(cells, cell, peek(data, first + cell, like))
 
 
 @helper
 def _stage(array: int, kind: int, first: int, count: int, cells: np.ndarray) -> tuple[bool, bool]:
     """Copy `count` values to `cells`, NaN for null. Return whether any is null, and whether any is bad."""
-    first += _word(array, _OFFSET)
-    data = _word(_word(array, _BUFFERS), 8)
+    first += word(array, _OFFSET)
+    data = word(word(array, _BUFFERS), 8)
     if kind == FLOAT64:
         _copy(data, np.float64(0), first, count, cells)
         # The processor follows only a few columns by itself. Any array serves as the base of an address.
@@ -118,13 +96,13 @@ def _stage(array: int, kind: int, first: int, count: int, cells: np.ndarray) -> 
         _copy(data, np.int32(0), first, count, cells)
     else:
         for cell in range(count):
-            simd.put(cells, cell, _bit(data, first + cell))
+            simd.put(cells, cell, bit(data, first + cell))
     validity = _validity(array)
     cell = 0 if validity else count
     while cell < count:
         # The bits of this cell and of the rest of its byte, set for a null.
         skipped = (first + cell) & 7
-        missing = (255 - _peek(validity, (first + cell) >> 3, np.uint8(0))) >> skipped
+        missing = (255 - peek(validity, (first + cell) >> 3, np.uint8(0))) >> skipped
         while missing:
             simd.put(cells, cell + trailing_zeros(missing), np.nan)
             missing &= missing - 1
@@ -163,13 +141,13 @@ def _bend(cells: np.ndarray, count: int, origin: float, knee: float) -> None:
 @helper
 def _write_vector(array: int, step: Any, number: int, row: int, cells: np.ndarray, out: tuple) -> bool:
     rows, faults = out
-    at, validity = row + _word(array, _OFFSET), _validity(array)
+    at, validity = row + word(array, _OFFSET), _validity(array)
     to = row * rows.shape[1] + step.start
-    if validity and not _bit(validity, at):
+    if validity and not bit(validity, at):
         for cell in range(step["size"]):
             simd.put(rows, to + cell, np.nan)
         return True
-    nulls, bad = _stage(_word(_word(array, _CHILDREN), 0), step.type, at * step["size"], step["size"], cells)
+    nulls, bad = _stage(word(word(array, _CHILDREN), 0), step.type, at * step["size"], step["size"], cells)
     if bad:
         faults[row] = number
     for cell in range(step["size"]):
@@ -211,7 +189,7 @@ def _fill(
             simd.put(faults, row, FINE)
         for number in range(len(steps)):
             step, column = steps[number], cells[staged]
-            array = _word(_word(batch, _CHILDREN), 8 * step.child)
+            array = word(word(batch, _CHILDREN), 8 * step.child)
             if step["shape"] == VECTOR:
                 for row in range(first, last):
                     nulls |= _write_vector(array, step, number, row, column, (rows, faults))
