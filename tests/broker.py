@@ -11,6 +11,9 @@ import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -23,8 +26,8 @@ JARS = [
     ("org.apache.kafka", "kafka-tools", VERSION),
     ("org.slf4j", "slf4j-simple", "1.7.36"),
 ]
-USER, PASSWORD = "reader", "s3cret-of-the-tests"
-LIGHT_JVM = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+USER, PASSWORD, SCOPE = "reader", "s3cret-of-the-tests", "kafka"
+LIGHT_JVM = ["-Xmx320m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
 
 
 def missing_tools() -> list[str]:
@@ -66,14 +69,17 @@ def _run(command: list[str], **options) -> str:
 
 
 class Broker:
-    """One KRaft node with its data in `folder`. With `joins`, a further broker of that node's cluster.
+    """One KRaft node with its data in `folder`. With `joins`, the next broker of that node's cluster.
 
     `address` is plain text. `ports` also has TLS ("tls"), TLS with a client certificate ("mtls"), and SASL without and
     with TLS ("sasl", "sasltls"). `certificate` serves as the authority and, with `key`, as the client's certificate.
     """
 
-    def __init__(self, folder: Path, port: int | None = None, joins: "Broker | None" = None) -> None:
-        self.folder, self.joins = folder, joins
+    def __init__(
+        self, folder: Path, port: int | None = None, joins: "Broker | None" = None, **settings: object
+    ) -> None:
+        self.folder, self.joins, self.settings = folder, joins, settings
+        self.controller: Broker = joins.controller if joins else self
         self.node = joins.node + 1 if joins else 1
         self.cluster = joins.cluster if joins else "A" + base64.urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]
         self.ports = {"plain": port or free_port()}
@@ -126,6 +132,13 @@ class Broker:
             self.process.send_signal(signal.SIGTERM if gracefully else signal.SIGKILL)
             self.process.wait()
 
+    def freeze(self) -> None:
+        """Stop it as a lost network would: connections stay open, and nothing answers."""
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+
     def _format(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         listeners = {name: f"{name.upper()}://127.0.0.1:{port}" for name, port in self.ports.items()}
@@ -139,7 +152,7 @@ class Broker:
             "SASL:SASL_PLAINTEXT,SASLTLS:SASL_SSL",
             "inter.broker.listener.name": "PLAIN",
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@127.0.0.1:{(self.joins or self).ports['controller']}",
+            "controller.quorum.voters": f"1@127.0.0.1:{self.controller.ports['controller']}",
             "broker.heartbeat.interval.ms": 500,
             "num.network.threads": 1,
             "num.io.threads": 2,
@@ -153,6 +166,7 @@ class Broker:
             "log.cleaner.dedupe.buffer.size": 1 << 23,
             "log.retention.ms": -1,
             **({} if self.joins else self._security()),
+            **{key.replace("_", "."): value for key, value in self.settings.items()},
         }
         properties = self.folder / "server.properties"
         properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
@@ -170,15 +184,37 @@ class Broker:
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": self.certificate.as_posix(),
             "listener.name.mtls.ssl.client.auth": "required",
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
             "listener.name.sasl.plain.connections.max.reauth.ms": 1000,
         }
         plain = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
         scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+        oauth = (  # It checks a token's subject, expiry and scope, and wants no signature.
+            "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required"
+            f' unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="{SCOPE}";'
+        )
+        logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram, "oauthbearer": oauth}
         for listener in ("sasl", "sasltls"):
-            for mechanism, login in (("plain", plain), ("scram-sha-256", scram), ("scram-sha-512", scram)):
+            for mechanism, login in logins.items():
                 settings[f"listener.name.{listener}.{mechanism}.sasl.jaas.config"] = login
         return settings
+
+
+@contextmanager
+def cluster(folder: Path, size: int) -> Iterator[list[Broker]]:
+    """Brokers that notice within three seconds when one is lost. The first is the controller and the coordinator."""
+    brokers = [Broker(folder / "1", broker_session_timeout_ms=3000)]
+    while len(brokers) < size:
+        brokers.append(Broker(folder / str(len(brokers) + 1), joins=brokers[-1]))
+    try:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Broker.__enter__, brokers))
+        for internal in ("__transaction_state", "__consumer_offsets"):
+            brokers[0].create_topic(name=internal, cleanup_policy="compact")
+        yield brokers
+    finally:
+        for broker in brokers:
+            broker.stop()
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ def open_source(specs: Spec | Sequence[Spec], options: SourceOptions | None = No
     """Open files, folders, globs, URLs, "-" and kafka:// topics. Files are read first, in the order given."""
     files, pipes, topics = _sorted_out(specs)
     options = options or SourceOptions()
-    return _open(files, pipes, dict.fromkeys(topics, options), options, Share())
+    return _open(files, pipes, topics, options, Share())
 
 
 def split_source(specs: Spec | Sequence[Spec], options: SourceOptions, parts: int) -> list[Callable[[], Source]]:
@@ -35,13 +35,9 @@ def split_source(specs: Spec | Sequence[Spec], options: SourceOptions, parts: in
         raise ValueError(f"parts must be at least 1, not {parts}")
     FileSource(files, options)  # a mistyped path fails here, once
     files = [spec if "://" in spec else os.path.abspath(os.path.expanduser(spec)) for spec in files]
-    shares: list[dict[str, SourceOptions]] = [{} for _ in range(parts)]
     for url in topics:
-        partitions = kafka.partitions_of(url, options)
-        for part, share in enumerate(shares):
-            if own := tuple(partition for partition in partitions if partition % parts == part):
-                share[url] = options.model_copy(update={"partitions": own})
-    return [partial(_open, files, [], share, options, Share(part, parts)) for part, share in enumerate(shares)]
+        kafka.partitions_of(url, options)  # and so does a mistyped topic
+    return [partial(_open, files, [], topics, options, Share(part, parts)) for part in range(parts)]
 
 
 def _sorted_out(specs: Spec | Sequence[Spec]) -> tuple[list[str], list[str], list[str]]:
@@ -60,9 +56,7 @@ def _is_pipe(path: str) -> bool:
     return os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)
 
 
-def _open(
-    files: list[str], pipes: list[str], topics: dict[str, SourceOptions], options: SourceOptions, share: Share
-) -> Source:
+def _open(files: list[str], pipes: list[str], topics: list[str], options: SourceOptions, share: Share) -> Source:
     finite: list[Source] = []
     endless: list[Source] = []
     joined = Joined(finite, endless)
@@ -70,8 +64,8 @@ def _open(
         if files:
             (endless if options.follow else finite).append(FileSource(files, options, share))
         finite.extend(PipeSource(path, options) for path in pipes)
-        for url, settings in topics.items():
-            (finite if options.stop_at_end else endless).append(kafka.KafkaSource(url, settings))
+        for url in topics:
+            (finite if options.stop_at_end else endless).append(kafka.KafkaSource(url, options, share))
     except BaseException:
         joined.close()
         raise

@@ -1,6 +1,7 @@
 """Avro values, each one datum without a header, decoded column by column."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from birchstream_connectors.source import SourceError
 
 MAX_DEPTH = 64
 MAX_NODES = 3 * MAX_COLUMNS
-MAX_DECIMAL_BYTES = 64
+MAX_DECIMAL_BYTES, MAX_DIGITS = 64, 153
 
 PRIMITIVES = {
     "null": (scan.NULL, 0),
@@ -52,7 +53,7 @@ class AvroDecoder:
 
         named: dict[str, Any] = {}
         try:
-            schemas = [fastavro.parse_schema(json.loads(text), named) for text in texts]
+            schemas = [fastavro.parse_schema(json.loads(text, object_hook=_as_written), named) for text in texts]
         except Exception as error:  # fastavro has no common class for these.
             raise ValueError(f"it is not a valid schema ({type(error).__name__}: {str(error)[:200]})") from None
         self._nodes = _lay_out(schemas[-1], named)
@@ -112,6 +113,22 @@ class AvroDecoder:
             together = stack([pa.table({"": branch}) for branch in branches]) if count else pa.table({"": pa.nulls(0)})
             return together[0].combine_chunks().take(places)
         return pa.nulls(count) if kind in (scan.NULL, scan.RECORD) else _scalars(self._nodes[index], own, data)
+
+
+def _as_written(part: dict[str, Any]) -> dict[str, Any]:
+    """A part of a schema without what registries accept, fastavro refuses, and the written bytes do not depend on.
+
+    Defaults serve only a reader with another schema, and the specification says to ignore an invalid logical type.
+    """
+    part.pop("default", None)
+    if part.get("logicalType") == "decimal":
+        precision, scale, size = part.get("precision", MAX_DIGITS), part.get("scale", 0), part.get("size")
+        valid = type(precision) is type(scale) is int and 0 <= scale <= precision and precision > 0
+        if valid and "precision" in part and part.get("type") == "fixed" and isinstance(size, int):
+            valid = precision <= math.log10(2) * (8 * size - 1)
+        if not valid:
+            del part["logicalType"]
+    return part
 
 
 def _lay_out(root: Any, named: dict[str, Any]) -> list[Node]:

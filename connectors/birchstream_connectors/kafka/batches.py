@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from birchstream_connectors.kafka import kernels
 from birchstream_connectors.kafka.compression import CODECS, FAILURES
 from birchstream_connectors.kafka.kernels import HEADER_BYTES, LENGTH_END
+from birchstream_connectors.kafka.positions import Epochs
 from birchstream_connectors.limits import MAX_EXPANDED_BYTES
 from birchstream_connectors.records import spans, unpack
 
@@ -53,6 +54,8 @@ class Records:
     values: pa.LargeBinaryArray
     """Null for a tombstone."""
     next_offset: int
+    epochs: Epochs = ()
+    """Of the batches that were read, markers and aborted ones too."""
 
     @classmethod
     def none(cls, next_offset: int) -> "Records":
@@ -64,7 +67,7 @@ class Records:
     def __getitem__(self, rows: slice) -> "Records":
         stop = rows.indices(len(self))[1]
         next_offset = int(self.offsets[stop]) if stop < len(self) else self.next_offset
-        return Records(self.offsets[rows], self.timestamps[rows], self.values[rows], next_offset)
+        return Records(self.offsets[rows], self.timestamps[rows], self.values[rows], next_offset, self.epochs)
 
 
 def read_batches(
@@ -127,7 +130,8 @@ def read_batches(
     values = spans(copied, edges)
     if not present.all():
         values = pa.Array.from_buffers(values.type, rows, [pa.array(present).buffers()[1], *values.buffers()[1:]])
-    records = Records(offsets, timestamps.clip(0, MAX_MILLISECONDS) * 1000, values, _next_offset(headers[last], offset))
+    next_offset, epochs = _next_offset(headers[last], offset), _epochs(headers[: last + 1], offset)
+    records = Records(offsets, timestamps.clip(0, MAX_MILLISECONDS) * 1000, values, next_offset, epochs)
     # A fetch starts with the whole batch that holds its offset.
     return records[int(np.searchsorted(offsets, offset)) :]
 
@@ -152,6 +156,11 @@ def _next_offset(header: np.void, at_least: int) -> int:
     return max(at_least, int(header["base_offset"]) + int(header["last_offset_delta"]) + 1)
 
 
+def _epochs(headers: np.ndarray, offset: int) -> Epochs:
+    firsts = headers[np.append(True, np.diff(headers["leader_epoch"]) != 0)]
+    return tuple(zip(firsts["leader_epoch"].tolist(), firsts["base_offset"].clip(offset).tolist(), strict=True))
+
+
 def _committed(headers: np.ndarray, aborted: Sequence[tuple[int, int]]) -> np.ndarray:
     """Which batches hold data. An aborted transaction runs from its first offset to its producer's next marker."""
     marker = headers["attributes"] & CONTROL != 0
@@ -160,9 +169,11 @@ def _committed(headers: np.ndarray, aborted: Sequence[tuple[int, int]]) -> np.nd
     for producer in np.unique(firsts[:, 0]):
         own = np.flatnonzero((headers["producer"] == producer) & (headers["attributes"] & TRANSACTIONAL != 0))
         offsets = headers["base_offset"][own]
-        markers = offsets[marker[own]]
-        doomed = np.searchsorted(markers, firsts[firsts[:, 0] == producer, 1])
-        keep[own[np.isin(np.searchsorted(markers, offsets), doomed)]] = False
+        # The broker also lists transactions that begin past the data. Those must not claim a batch before them.
+        begun = np.sort(np.append(-1, firsts[firsts[:, 0] == producer, 1]))
+        last_begun = begun[np.searchsorted(begun, offsets + headers["last_offset_delta"][own], side="right") - 1]
+        last_marker = np.maximum.accumulate(np.where(marker[own], offsets, -1))
+        keep[own[last_begun > last_marker]] = False
     return keep
 
 

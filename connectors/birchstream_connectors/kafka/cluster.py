@@ -11,17 +11,20 @@ from uuid import UUID
 
 from kafka import errors
 from kafka.protocol.admin import CreateTopicsRequest
-from kafka.protocol.consumer import ListOffsetsRequest, OffsetCommitRequest
+from kafka.protocol.consumer import ListOffsetsRequest, OffsetCommitRequest, OffsetForLeaderEpochRequest
 from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
 
 from birchstream_connectors.kafka.address import Broker, parse_url
-from birchstream_connectors.kafka.connection import Connection, Unavailable, check, tls_context
+from birchstream_connectors.kafka.connection import Connection, Unavailable, Unsupported, check, tls_context
+from birchstream_connectors.kafka.oauth import Tokens
 from birchstream_connectors.kafka.options import KafkaOptions
 from birchstream_connectors.source import SourceError
 
 EARLIEST, LATEST = -2, -1
 READ_COMMITTED = 1
 REQUEST_SECONDS = 30.0
+RELIABLE_EPOCHS = 9
+"""The version of Metadata (Kafka 2.4) from which leader epochs are kept up to date while partitions move."""
 
 Result = TypeVar("Result")
 
@@ -38,6 +41,7 @@ class Partition:
     """None before Kafka 2.8."""
     leader: Broker | None = field(compare=False)
     epoch: int = field(compare=False)
+    """The leader's; -1 if unknown."""
 
     def __str__(self) -> str:
         return f"{self.topic}/{self.number}"
@@ -50,8 +54,8 @@ class Cluster:
         self._seeds, self.topics = parse_url(url)
         self.name = "Kafka at " + ",".join(map(str, self._seeds))
         self.options = options
-        if len({bool(options.sasl_mechanism), bool(options.sasl_username), bool(options.sasl_password)}) > 1:
-            raise SourceError("A SASL login needs all of sasl_mechanism, sasl_username and sasl_password.")
+        _check_login(options)
+        self._tokens = Tokens(options) if options.oauth_token_url else None
         secure = options.tls or options.tls_ca or options.tls_cert or options.tls_key
         self._tls = tls_context(options, options.tls_ca) if secure else None
         self._brokers = list(self._seeds)
@@ -74,7 +78,7 @@ class Cluster:
             response = None
             try:
                 if not reused:
-                    connection.open(self.options, self._tls, min(timeout, self.options.broker_timeout))
+                    connection.open(self.options, self._tls, self._tokens, min(timeout, self.options.broker_timeout))
                 response = connection.ask(request, timeout)
                 return response
             except OSError as error:
@@ -111,11 +115,13 @@ class Cluster:
                 return attempt()
             except Unavailable as error:
                 if time.monotonic() + pause > deadline or self.closed.wait(pause):
-                    hint = ""
-                    if str(error).endswith("closed the connection") and not self.options.sasl_mechanism:
-                        hint = " Does it need a SASL login?"
-                    raise SourceError(f"Cannot reach {self.name} within {seconds:g} s: {error}.{hint}") from None
+                    raise self.unreachable(str(error), seconds) from None
             pause = min(2 * pause, 0.5)
+
+    def unreachable(self, reason: str, seconds: float) -> SourceError:
+        hung_up = reason.endswith("closed the connection") and not self.options.sasl_mechanism
+        hint = " Does it need a SASL login?" if hung_up else ""
+        return SourceError(f"Cannot reach {self.name} within {seconds:g} s: {reason}.{hint}")
 
     def partitions(self, grace: float = 1.0) -> list[Partition]:
         """Every partition of the topics. News of a topic takes a moment to spread, hence `grace` seconds for it."""
@@ -136,32 +142,62 @@ class Cluster:
             raise MissingTopic(f"The topic {missing[0]!r} does not exist on {self.name}.")
         for topic in answer.topics:
             check(topic.error_code, f"topic {topic.name!r}")
+        reliable = answer.API_VERSION >= RELIABLE_EPOCHS
         return [
-            Partition(topic.name, part.partition_index, topic.topic_id, nodes.get(part.leader_id), part.leader_epoch)
+            Partition(
+                topic.name,
+                part.partition_index,
+                topic.topic_id,
+                nodes.get(part.leader_id),
+                part.leader_epoch if reliable else -1,
+            )
             for topic in answer.topics
             for part in sorted(topic.partitions, key=lambda part: part.partition_index)
         ]
 
-    def offsets(self, partitions: Iterable[Partition], when: int) -> dict[str, int]:
-        """Each partition's offset at EARLIEST, LATEST or a time in milliseconds; -1 if that is past its end."""
-        found = {}
+    def offsets(self, times: Mapping[Partition, int]) -> dict[Partition, Any]:
+        """Their common leader's `offset` for each at EARLIEST, LATEST or a time in milliseconds; -1 past the end."""
+        if not times:
+            return {}
         topic_of = ListOffsetsRequest.ListOffsetsTopic
-        for leader, led in grouped(partitions, lambda p: p.leader).items():
-            topics = [
-                topic_of(
-                    name=name,
-                    partitions=[topic_of.ListOffsetsPartition(partition_index=p.number, timestamp=when) for p in parts],
-                )
-                for name, parts in grouped(led, lambda p: p.topic).items()
-            ]
-            request = ListOffsetsRequest(
-                replica_id=-1, isolation_level=READ_COMMITTED, topics=topics, min_version=2, max_version=7
+        entry = topic_of.ListOffsetsPartition
+        topics = [
+            topic_of(
+                name=name,
+                partitions=[
+                    entry(partition_index=p.number, current_leader_epoch=p.epoch, timestamp=times[p]) for p in parts
+                ],
             )
-            for topic in self.ask(leader, request).topics:
-                for part in topic.partitions:
-                    check(part.error_code, f"{topic.name}/{part.partition_index}")
-                    found[f"{topic.name}/{part.partition_index}"] = part.offset
-        return found
+            for name, parts in grouped(times, lambda p: p.topic).items()
+        ]
+        request = ListOffsetsRequest(
+            replica_id=-1, isolation_level=READ_COMMITTED, topics=topics, min_version=2, max_version=7
+        )
+        answer = self.ask(next(iter(times)).leader, request)
+        found = {(topic.name, part.partition_index): part for topic in answer.topics for part in topic.partitions}
+        return {p: found[p.topic, p.number] for p in times}
+
+    def epoch_ends(self, epochs: Mapping[Partition, int]) -> dict[Partition, Any]:
+        """Their common leader's last `leader_epoch` up to the given one, and its `end_offset`, if it keeps those."""
+        if not epochs:
+            return {}
+        topic_of = OffsetForLeaderEpochRequest.OffsetForLeaderTopic
+        entry = topic_of.OffsetForLeaderPartition
+        topics = [
+            topic_of(
+                topic=name,
+                partitions=[
+                    entry(partition=p.number, current_leader_epoch=p.epoch, leader_epoch=epochs[p]) for p in ps
+                ],
+            )
+            for name, ps in grouped(epochs, lambda p: p.topic).items()
+        ]
+        try:
+            answer = self.ask(next(iter(epochs)).leader, OffsetForLeaderEpochRequest(replica_id=-1, topics=topics))
+        except Unsupported:
+            return {}
+        found = {(topic.topic, part.partition): part for topic in answer.topics for part in topic.partitions}
+        return {p: found[p.topic, p.number] for p in epochs}
 
     def commit(self, group: str, offsets: Mapping[Partition, int]) -> None:
         """Set a consumer group's offsets, without joining it."""
@@ -181,7 +217,15 @@ class Cluster:
     def create_topic(self, name: str) -> None:
         """Make a topic with the cluster's default layout."""
         topic = CreateTopicsRequest.CreatableTopic(name=name, num_partitions=-1, replication_factor=-1)
-        [answer] = self.ask(self._controller, CreateTopicsRequest(topics=[topic], timeout_ms=20_000)).topics
+        request = CreateTopicsRequest(topics=[topic], timeout_ms=20_000, min_version=4)
+        try:
+            [answer] = self.ask(self._controller, request).topics
+        except Unsupported:
+            # Before Kafka 2.4, the only way to the defaults is to let the cluster make a topic that is asked about.
+            wanted = [MetadataRequest.MetadataRequestTopic(name=name)]
+            self.ask_any(MetadataRequest(topics=wanted, allow_auto_topic_creation=True))
+            self.partitions(self.options.broker_timeout)
+            return
         if answer.error_code != errors.TopicAlreadyExistsError.errno:
             check(answer.error_code, f"to create the topic {name!r}")
 
@@ -194,6 +238,18 @@ class Cluster:
             for idle in self._idle.values():
                 while idle:
                     idle.pop().close()
+
+
+def _check_login(options: KafkaOptions) -> None:
+    by_token = {bool(options.oauth_token_url), bool(options.oauth_client_id), bool(options.oauth_client_secret)}
+    if len({options.sasl_mechanism == "OAUTHBEARER", *by_token}) > 1:
+        raise SourceError(
+            'An OAuth login needs all of sasl_mechanism = "OAUTHBEARER", oauth_token_url, oauth_client_id and'
+            " oauth_client_secret."
+        )
+    by_password = {bool(options.sasl_mechanism), bool(options.sasl_username), bool(options.sasl_password)}
+    if not options.oauth_token_url and len(by_password) > 1:
+        raise SourceError("A SASL login needs all of sasl_mechanism, sasl_username and sasl_password.")
 
 
 def grouped(items: Iterable[Result], key: Callable[[Result], Any]) -> dict[Any, list[Result]]:

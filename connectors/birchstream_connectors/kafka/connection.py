@@ -7,9 +7,10 @@ login at debug level. Here a response is read straight into one buffer, and noth
 import io
 import socket
 import ssl
+import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from kafka import errors
@@ -23,19 +24,27 @@ from birchstream_connectors.kafka.address import Broker
 from birchstream_connectors.kafka.options import KafkaOptions
 from birchstream_connectors.source import SourceError
 
+if TYPE_CHECKING:
+    from birchstream_connectors.kafka.oauth import Tokens
+
 MAX_RESPONSE_BYTES = 256 << 20
 TLS_RECORD_TYPES = (0x15, 0x16)
+PASSING = (errors.RetriableError, errors.UnknownError, errors.BrokerNotAvailableError)
 
 
 class Unavailable(Exception):
     """A failure that may pass by itself."""
 
 
+class Unsupported(SourceError):
+    """The broker has no version of a request that we speak."""
+
+
 def check(code: int, subject: str) -> None:
     """Raise for a broker's error code: `Unavailable` if asking again may help."""
     if code:
         error = errors.for_code(code)
-        if issubclass(error, errors.RetriableError):
+        if issubclass(error, PASSING):
             raise Unavailable(f"{subject}: {error.message}")
         raise SourceError(f"Kafka refused {subject}: {error.message}.")
 
@@ -51,6 +60,9 @@ def tls_context(options: KafkaOptions, authority: Path | None) -> ssl.SSLContext
     files = f"the certificates in {authority}"
     try:
         context = ssl.create_default_context(cafile=authority)
+        if authority:
+            # From Python 3.13 the default refuses an authority without the extensions that plain `openssl req` omits.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if options.tls_cert:
             files = f"tls_cert {options.tls_cert} with its key (is tls_key or tls_key_password wrong?)"
             context.load_cert_chain(options.tls_cert, options.tls_key, reveal(options.tls_key_password))
@@ -67,7 +79,7 @@ class Connection:
         self._socket: socket.socket | None = None
         self._versions: Any = None
 
-    def open(self, options: KafkaOptions, tls: ssl.SSLContext | None, timeout: float) -> None:
+    def open(self, options: KafkaOptions, tls: ssl.SSLContext | None, tokens: "Tokens | None", timeout: float) -> None:
         self._connect(timeout)
         try:
             if tls and self._socket:
@@ -83,7 +95,7 @@ class Connection:
             raise ConnectionError(f"{error.strerror or error} ({hint})") from None
         self._versions = BrokerVersionData(api_versions={v.api_key: (v.min_version, v.max_version) for v in versions})
         if options.sasl_mechanism:
-            self._log_in(options)
+            self._log_in(options, tokens)
 
     def ask(self, request: Any, timeout: float | None = None) -> Any:
         """Send a request in the newest version that both sides speak, and return the response."""
@@ -94,7 +106,7 @@ class Connection:
             try:
                 request.API_VERSION = self._versions.api_version(request)
             except errors.IncompatibleBrokerVersion:
-                raise SourceError(f"{self.broker} is not a broker of Kafka 2.1 or later.") from None
+                raise Unsupported(f"{self.broker} is not a broker of Kafka 2.1 or later.") from None
         request.with_header(client_id="birchstream")
         self._socket.sendall(request.encode(header=True, framed=True))
 
@@ -143,8 +155,8 @@ class Connection:
             rest = rest[count:]
         return whole
 
-    def _log_in(self, options: KafkaOptions) -> None:
-        name = options.sasl_mechanism
+    def _log_in(self, options: KafkaOptions, tokens: "Tokens | None") -> None:
+        name, began = options.sasl_mechanism, time.monotonic()
         offer = self.ask(SaslHandshakeRequest(mechanism=name, min_version=1, max_version=1))
         if offer.error_code:
             offered = ", ".join(offer.mechanisms) or "no SASL at all"
@@ -153,12 +165,18 @@ class Connection:
             sasl_mechanism=name,
             sasl_plain_username=options.sasl_username,
             sasl_plain_password=reveal(options.sasl_password),
+            sasl_oauth_token_provider=tokens,
         )
         while not mechanism.is_done():
             answer = self.ask(SaslAuthenticateRequest(auth_bytes=mechanism.auth_bytes()))
+            if tokens and (answer.error_code or answer.auth_bytes):
+                why = bytes(answer.auth_bytes).decode(errors="replace")[:200] or "are the oauth_extensions right?"
+                if not tokens.refused(time.monotonic() - began):
+                    raise Unavailable(f"{self.broker} no longer takes the OAuth token")
+                raise SourceError(f"The broker {self.broker} refused a new OAuth token: {why}")
             if answer.error_code:
                 raise SourceError(f"The broker {self.broker} refused the {name} login: wrong user name or password.")
             try:
-                mechanism.receive(answer.auth_bytes)
+                mechanism.receive(bytes(answer.auth_bytes))
             except (ValueError, KeyError):
                 raise SourceError(f"The broker {self.broker} could not prove that it knows the password.") from None

@@ -7,9 +7,10 @@ from kafka import errors
 from kafka.protocol.consumer import FetchRequest
 
 from birchstream_connectors.kafka.batches import Records, UnreadableBatch, read_batches
-from birchstream_connectors.kafka.cluster import EARLIEST, LATEST, READ_COMMITTED, Cluster, Partition, grouped
+from birchstream_connectors.kafka.cluster import READ_COMMITTED, Cluster, Partition, grouped
 from birchstream_connectors.kafka.connection import Unavailable, check
-from birchstream_connectors.kafka.cursors import stop_or_skip, within_log
+from birchstream_connectors.kafka.locate import Located, locate, stop_or_skip
+from birchstream_connectors.kafka.positions import Position
 from birchstream_connectors.source import SourceError
 
 RESPONSE_BYTES = 32 << 20
@@ -23,13 +24,13 @@ class Fetched(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    offset: int
+    position: Position
     expansion: float
 
 
 def fetch(
     cluster: Cluster, wanted: Mapping[Partition, Wanted], share: int, wait: float
-) -> dict[Partition, Fetched | Exception]:
+) -> dict[Partition, Fetched | Located | Exception]:
     """Ask the partitions' common leader for what decompresses to `share` bytes of each; wait if it has none.
 
     A batch larger than its share comes only for the first partition that has any, so order them by need.
@@ -43,7 +44,7 @@ def fetch(
                 topic_of.FetchPartition(
                     partition=p.number,
                     current_leader_epoch=p.epoch,
-                    fetch_offset=wanted[p].offset,
+                    fetch_offset=wanted[p].position.offset,
                     partition_max_bytes=int(share / wanted[p].expansion),
                 )
                 for p in parts
@@ -66,32 +67,28 @@ def fetch(
     check(response.error_code, "a fetch")
 
     asked = {(topic, p.number): p for p in wanted for topic in (p.topic, p.topic_id)}
-    results: dict[Partition, Fetched | Exception] = {}
+    results: dict[Partition, Fetched | Located | Exception] = {}
+    astray = {}
     for topic in response.responses:
         for part in topic.partitions:
             partition = asked[topic.topic or topic.topic_id, part.partition_index]
+            if part.error_code == errors.OffsetOutOfRangeError.errno:
+                astray[partition] = wanted[partition].position
+                continue
             try:
-                records = _records(cluster, partition, wanted[partition].offset, part, share)
+                records = _records(cluster, partition, wanted[partition].position.offset, part, share)
                 expansion = max(1, records.values.nbytes / len(part.records)) if len(records) else None
                 results[partition] = Fetched(records, max(part.last_stable_offset, records.next_offset), expansion)
             except (Unavailable, SourceError) as error:
                 results[partition] = error
+    for partition, found in locate(cluster, astray, astray).items():
+        unmoved = isinstance(found, Located) and found.position.offset == astray[partition].offset
+        results[partition] = Unavailable(f"{partition}: its position is not served yet") if unmoved else found
     return results
 
 
 def _records(cluster: Cluster, partition: Partition, offset: int, part: Any, share: int) -> Records:
-    if part.error_code == errors.OffsetOutOfRangeError.errno:
-        start, end = (cluster.offsets([partition], when)[str(partition)] for when in (EARLIEST, LATEST))
-        if start <= offset <= end:
-            raise Unavailable(f"{partition}: offset {offset} is not served yet")
-        if offset > end:
-            # Going back would read some offsets twice in one run; a new start resolves it before any is read.
-            raise SourceError(
-                f"{partition} now ends at offset {end}, before the position {offset}: the broker lost records."
-                " To go on from its end, start again with --skip-lost (skip_lost=True)."
-            )
-        return Records.none(within_log(partition, offset, start, end, cluster.options))
-    check(part.error_code, f"to serve {partition}")
+    check(part.error_code, str(partition))
     if not part.records:
         return Records.none(offset)
     aborted = [(entry.producer_id, entry.first_offset) for entry in part.aborted_transactions or ()]

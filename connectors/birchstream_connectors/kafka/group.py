@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from birchstream_connectors.kafka.cluster import Cluster, Partition
 from birchstream_connectors.kafka.connection import Unavailable
-from birchstream_connectors.kafka.cursors import Cursor, same_topic
+from birchstream_connectors.kafka.cursors import Cursor
 from birchstream_connectors.kafka.outages import log
+from birchstream_connectors.kafka.positions import Position
 from birchstream_connectors.source import Positions, SourceError
 
 CLOSING_SECONDS = 2.0
@@ -26,11 +27,12 @@ class GroupMirror:
         self._warned = False
 
     def offer(self, positions: Positions) -> None:
-        offsets = {
-            cursor.partition: positions[key]["offset"]
+        own = {
+            cursor.partition: Position.parse(positions[key], key)
             for key, cursor in list(self.cursors.items())
-            if key in positions and same_topic(positions[key], cursor.partition)
+            if key in positions
         }
+        offsets = {p: at.offset for p, at in own.items() if at.since is None and at.in_topic(p.topic_id)}
         with self._change:
             if offsets and self._cluster.options.group and not self._cluster.closed.is_set():
                 self._pending = offsets

@@ -42,4 +42,4 @@ def _looks_like(head: bytes) -> str | None:
         return None
     if "".join(head.decode(errors="surrogateescape")[:-3].split()).isprintable():
         return "delimited text, such as CSV" if any(mark in head for mark in b",;\t") else "plain text"
-    return "binary data, such as Protobuf, or Avro without its schema (see --avro-schema)"
+    return "binary data, such as Protobuf or Avro without its schema (see --protobuf-schema and --avro-schema)"

@@ -1,11 +1,12 @@
 """The settings of Kafka sources and sinks."""
 
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, field_validator
 
 
 class KafkaOptions(BaseModel):
@@ -24,10 +25,14 @@ class KafkaOptions(BaseModel):
     group: str = Field(
         default="birchstream", description="The consumer group that lag tools can watch; empty for none."
     )
-    value_format: Literal["auto", "json", "arrow", "avro"] = Field(
+    value_format: Literal["auto", "json", "arrow", "avro", "protobuf"] = Field(
         default="auto", description="How values are encoded."
     )
     avro_schema: Path | None = Field(default=None, description="The .avsc file that Avro values were written with.")
+    protobuf_schema: Path | None = Field(
+        default=None, description="The descriptor set that Protobuf values were written with, as protoc makes it."
+    )
+    protobuf_message: str | None = Field(default=None, description="Their message type, if that file has several.")
     schema_registry: str | None = Field(default=None, description="The URL of a Schema Registry.")
     skip_lost: bool = Field(default=False, description="Go on when a topic no longer holds the stored position.")
     broker_timeout: float = Field(default=10.0, gt=0, le=3600, description="Seconds to wait for a broker at the start.")
@@ -37,11 +42,17 @@ class KafkaOptions(BaseModel):
     tls_cert: Path | None = Field(default=None, description="The client's certificate (PEM).")
     tls_key: Path | None = Field(default=None, description="The client's private key (PEM).")
     tls_key_password: SecretStr | None = Field(default=None, description="The password of the private key.")
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = Field(
         default=None, description="Log in to brokers with this SASL mechanism."
     )
     sasl_username: str | None = Field(default=None, description="The SASL user.")
     sasl_password: SecretStr | None = Field(default=None, description="The SASL password.")
+    oauth_token_url: str | None = Field(default=None, description="Where OAUTHBEARER gets its tokens.")
+    oauth_client_id: str | None = Field(default=None, description="The OAuth client.")
+    oauth_client_secret: SecretStr | None = Field(default=None, description="The OAuth client's secret.")
+    oauth_scope: str | None = Field(default=None, description="The scope to ask a token for.")
+    oauth_extensions: str = Field(default="", description="SASL extensions to send with a token, as name=value,...")
+    oauth_ca: Path | None = Field(default=None, description="The certificates to trust for the token endpoint (PEM).")
     registry_ca: Path | None = Field(
         default=None, description="The certificates to trust for the Schema Registry (PEM)."
     )
@@ -66,10 +77,19 @@ class KafkaOptions(BaseModel):
             raise ValueError("must be beginning, end, or an ISO 8601 time such as 2026-03-01T12:00") from None
         return time.replace(tzinfo=time.tzinfo or UTC).isoformat()
 
-    @field_validator("schema_registry")
+    @field_validator("oauth_extensions")
     @classmethod
-    def _plain_url(cls, value: str | None) -> str | None:
+    def _pairs(cls, value: str) -> str:
+        if value and not all(re.fullmatch(r" *[A-Za-z]+=[ -~]+", pair) for pair in value.split(",")):
+            raise ValueError("must be pairs such as logicalCluster=lkc-1,identityPoolId=pool-2")
+        return value
+
+    @field_validator("schema_registry", "oauth_token_url")
+    @classmethod
+    def _plain_url(cls, value: str | None, info: ValidationInfo) -> str | None:
         if value is not None and "@" in value:
+            if info.field_name == "oauth_token_url":
+                raise ValueError("must not hold credentials: set oauth_client_id and oauth_client_secret")
             raise ValueError("must not hold credentials: set registry_username and registry_password")
         if value is not None and urlsplit(value).scheme not in ("http", "https"):
             raise ValueError("must start with http:// or https://")

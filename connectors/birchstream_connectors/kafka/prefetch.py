@@ -1,186 +1,193 @@
-"""Keeps a little of every partition fetched, and hands the records out oldest first.
+"""Keeps a little of every partition fetched, through changes of leaders and partitions.
 
-Only the reading thread touches the state. Whatever may wait for a broker runs as a job on another thread.
+Only the reading thread touches the state. Whatever may wait for a broker runs as a job on another thread: one job for
+each leader at a time, which locates its partitions or fetches from them, and a survey of the cluster now and then.
 """
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from birchstream_connectors.kafka.address import Broker
 from birchstream_connectors.kafka.batches import Records
-from birchstream_connectors.kafka.cluster import Cluster, Partition, chosen, grouped
+from birchstream_connectors.kafka.cluster import EARLIEST, Cluster, Partition, chosen, grouped
 from birchstream_connectors.kafka.connection import Unavailable
-from birchstream_connectors.kafka.cursors import Cursor, open_cursors, same_topic
+from birchstream_connectors.kafka.cursors import Cursor, Piece
 from birchstream_connectors.kafka.fetch import Fetched, Wanted, fetch
+from birchstream_connectors.kafka.locate import Located, locate
 from birchstream_connectors.kafka.outages import Outage
-from birchstream_connectors.limits import CHUNK_ROWS
-from birchstream_connectors.source import Positions, SourceError
+from birchstream_connectors.kafka.positions import Position
+from birchstream_connectors.source import SourceError
 
-ALL_SHARES, MIN_SHARE, MAX_SHARE = 128 << 20, 64 << 10, 2 << 20
+ALL_FETCHES, MIN_FETCH, MAX_FETCH = 64 << 20, 64 << 10, 2 << 20
 """The decompressed bytes of one fetch of every partition, and the bounds of one partition's part."""
-LEAD_MICROSECONDS, MIN_ROWS = 600_000_000, 256
-"""A partition may run ten minutes or this many records ahead of the others, or it would arrive in crumbs."""
 POLL_SECONDS = 0.1
+BACKLOG_SECONDS = 5.0
+"""The wait for records that are known to exist. Kafka before 3.8 gives a read from tiered storage only this long."""
 LINGER_SECONDS, MAX_LINGER_SECONDS = 0.01, 0.25
 """The pause for each partition that the last fetch had records of. It lets a trickle gather into chunks."""
 SURVEY_SECONDS, RETRY_SECONDS = 2.0, 0.25
-PATIENCE_SECONDS = 5.0
-"""How long the other partitions wait for one whose broker is slow."""
+NAMED_PARTITIONS, NAMED_REASONS = 8, 3
+
+
+class _Job(NamedTuple):
+    answer: Future
+    asked: list[Partition]
 
 
 class Prefetcher:
-    def __init__(self, cluster: Cluster, submit: Callable[..., Future], cursors: list[Cursor]) -> None:
-        self._cluster, self._submit = cluster, submit
+    def __init__(
+        self, cluster: Cluster, submit: Callable[..., Future], cursors: list[Cursor], owns: Callable[[Partition], bool]
+    ) -> None:
+        self._cluster, self._submit, self._owns = cluster, submit, owns
         self._stops = cluster.options.stop_at_end
         self.cursors = {str(cursor.partition): cursor for cursor in cursors}
-        self._jobs: dict[Broker | None, tuple[Future, Callable[[Any], None], list[Cursor]]] = {}
-        """The fetch in flight to each broker; under None, the survey of partitions."""
-        self._asked: dict[Broker | None, float] = {None: time.monotonic()}
-        self._outage = Outage(cluster.name)
-        self._unserved: set[str] = set()
-        self._failure: SourceError | None = None
+        self.failure: SourceError | None = None
+        """What ends the reading. Pass on what was fetched first: it may be gone from the broker."""
+        self._jobs: dict[Broker, _Job] = {}
+        self._asked_at: dict[Broker, float] = {}
+        self._survey: Future | None = None
+        self._surveyed_at = time.monotonic()
+        self._outage = Outage(cluster.name, grace=0)
 
     def collect(self) -> None:
         """Take in the answers that have come."""
-        for broker, (job, apply, cursors) in list(self._jobs.items()):
-            if job.done():
-                del self._jobs[broker]
+        for leader, job in list(self._jobs.items()):
+            if job.answer.done():
+                del self._jobs[leader]
                 try:
-                    apply(job.result())
+                    results, when = job.answer.result()
                 except (Unavailable, SourceError) as error:
-                    self._failed(error, cursors)
+                    results, when = dict.fromkeys(job.asked, error), 0.0
+                for partition in job.asked:
+                    # A survey may have named another leader meanwhile, who is asked for the same records.
+                    if (cursor := self.cursors[str(partition)]).partition is partition and partition in results:
+                        self._apply(cursor, results[partition], when)
+        if self._survey and self._survey.done():
+            survey, self._survey = self._survey, None
+            try:
+                self._surveyed(survey.result())
+            except Unavailable:
+                pass  # The partitions' own requests say what is wrong.
+            except SourceError as error:
+                self.failure = self.failure or error
 
-    def request(self) -> float:
+    def request(self, fetching: bool = True) -> float:
         """Start the jobs that are due. Returns the seconds until one more may be."""
-        if self._failure:
+        if self.failure:
             return POLL_SECONDS
-        active = [cursor for cursor in self.cursors.values() if cursor.behind or not self._stops]
-        troubled = any(cursor.failing for cursor in active)
-        if self._idle_for(None) >= (RETRY_SECONDS if troubled else SURVEY_SECONDS):
-            known = {key: cursor.position(cursor.fetched) for key, cursor in self.cursors.items()}
-            self._start(None, self._surveyed, [], self._survey, known)
-        led = grouped((cursor for cursor in active if not cursor.failing), lambda cursor: cursor.partition.leader)
-        return min((self._refill(leader, cursors) for leader, cursors in led.items()), default=POLL_SECONDS)
+        active = self._active()
+        every = RETRY_SECONDS if any(cursor.resting for cursor in active) else SURVEY_SECONDS
+        if self._survey is None and time.monotonic() - self._surveyed_at >= every:
+            self._survey, self._surveyed_at = self._submit(self._partitions), time.monotonic()
+        pause = POLL_SECONDS
+        for leader, cursors in grouped((c for c in active if not c.resting), lambda c: c.partition.leader).items():
+            if leader is None:
+                for cursor in cursors:
+                    cursor.fail("offline, with no leader")
+            elif leader in self._jobs:
+                continue
+            elif lost := [cursor for cursor in cursors if not cursor.located]:
+                doubted = {cursor.partition for cursor in lost if cursor.end is None}
+                self._start(leader, lost, locate, {cursor.partition: cursor.position for cursor in lost}, doubted)
+            elif fetching:
+                pause = min(pause, self._refill(leader, cursors))
+        return pause
 
-    def take(self) -> tuple[Cursor, Records] | None:
-        """The oldest records, unless a partition that is still being fetched may have older ones."""
-        ready, now = [], time.monotonic()
-        for cursor in self.cursors.values():
-            if cursor.pieces and not len(cursor.pieces[0].times):
-                return cursor, cursor.take(0)
-            if cursor.pieces:
-                ready.append(cursor)
-            elif (
-                cursor.behind
-                and not (cursor.failing or self._failure)
-                and now - cursor.waiting_since < PATIENCE_SECONDS
-            ):
-                return None
-        if not ready:
+    def trouble(self) -> str | None:
+        """Which partitions cannot be read, and why. It also goes to the log."""
+        troubled = grouped(self._active(), lambda cursor: cursor.trouble)
+        troubled.pop(None, None)
+        if not troubled:
+            self._outage.end()
             return None
-        oldest = min(ready, key=lambda cursor: (cursor.pieces[0].times[0], cursor.waiting_since))
-        others = [cursor for cursor in ready if cursor is not oldest]
-        limits = [int(cursor.pieces[0].times[0]) + LEAD_MICROSECONDS for cursor in others]
-        # In a topic that was filled in seconds, a fetch's worth of the others is the closer limit.
-        limits += [int(cursor.pieces[0].times[-1]) for cursor in others if cursor.behind]
-        times = oldest.pieces[0].times
-        rows = int(np.searchsorted(times, min(limits), side="right")) if limits else len(times)
-        return oldest, oldest.take(min(max(rows, MIN_ROWS), CHUNK_ROWS))
+        parts = []
+        for reason, cursors in list(troubled.items())[:NAMED_REASONS]:
+            more = f" and {len(cursors) - NAMED_PARTITIONS} more" if len(cursors) > NAMED_PARTITIONS else ""
+            parts.append(f"{', '.join(str(c.partition) for c in cursors[:NAMED_PARTITIONS])}{more}: {reason}")
+        self._outage.note("; ".join(parts) + ("; and others" if len(troubled) > NAMED_REASONS else ""))
+        return self._outage.trouble
 
-    def exhausted(self) -> bool:
-        """Whether all has been taken. A failure is raised only then: what was fetched may be gone from the broker."""
-        if any(cursor.pieces for cursor in self.cursors.values()):
-            return False
-        if self._failure:
-            raise self._failure
-        return self._stops and not any(cursor.behind for cursor in self.cursors.values())
+    def _active(self) -> list[Cursor]:
+        return [cursor for cursor in self.cursors.values() if cursor.behind or not (self._stops or cursor.gone)]
 
-    def lag(self) -> int:
-        return sum(max(0, cursor.end - cursor.taken) for cursor in self.cursors.values())
-
-    def progress(self) -> float | None:
-        if not self._stops:
-            return None
-        return 1 - self.lag() / max(1, sum(cursor.end - cursor.start for cursor in self.cursors.values()))
-
-    def _refill(self, leader: Broker | None, cursors: list[Cursor]) -> float:
-        hungry = sorted((cursor for cursor in cursors if len(cursor.pieces) < 2), key=lambda c: c.waiting_since)
-        if leader is None:
-            self._failed(Unavailable(f"{cursors[0].partition} has no leader"), cursors)
-        elif hungry and leader not in self._jobs:
-            # A broker holds a fetch until there is data, which would starve the partitions left out of it.
-            everyone = len(hungry) == len(cursors)
-            linger = min(LINGER_SECONDS * sum(cursor.flowing for cursor in cursors), MAX_LINGER_SECONDS)
-            pause = 0 if any(cursor.behind for cursor in hungry) else linger if everyone else max(linger, POLL_SECONDS)
-            if (early := pause - self._idle_for(leader)) > 0:
-                return early
-            wanted = {cursor.partition: Wanted(cursor.fetched, cursor.expansion) for cursor in hungry}
-            share = min(max(ALL_SHARES // len(self.cursors), MIN_SHARE), MAX_SHARE)
-            self._start(
-                leader, self._fetched, hungry, partial(fetch, self._cluster, wanted, share), everyone * POLL_SECONDS
-            )
+    def _refill(self, leader: Broker, cursors: list[Cursor]) -> float:
+        hungry = sorted((cursor for cursor in cursors if len(cursor.pieces) < 2), key=lambda c: c.served_at)
+        if not hungry:
+            return POLL_SECONDS
+        if any(cursor.behind for cursor in hungry):
+            pause, wait = 0.0, BACKLOG_SECONDS
+        else:
+            pause, wait = min(LINGER_SECONDS * sum(c.flowing for c in cursors), MAX_LINGER_SECONDS), POLL_SECONDS
+            if len(hungry) < len(cursors):  # A fetch that waited for data would starve the partitions left out of it.
+                pause, wait = max(pause, POLL_SECONDS), 0
+        if (early := self._asked_at.get(leader, -math.inf) + pause - time.monotonic()) > 0:
+            return early
+        wanted = {cursor.partition: Wanted(cursor.position, cursor.expansion) for cursor in hungry}
+        size = min(max(ALL_FETCHES // len(self.cursors), MIN_FETCH), MAX_FETCH)
+        self._start(leader, hungry, fetch, wanted, size, wait)
         return POLL_SECONDS
 
-    def _idle_for(self, broker: Broker | None) -> float:
-        return 0 if broker in self._jobs else time.monotonic() - self._asked.get(broker, -np.inf)
-
-    def _start(self, broker: Broker | None, apply: Callable[[Any], None], cursors: list[Cursor], *call: Any) -> None:
-        self._jobs[broker], self._asked[broker] = (self._submit(*call), apply, cursors), time.monotonic()
-
-    def _fetched(self, results: dict[Partition, Fetched | Exception]) -> None:
-        for partition, result in results.items():
-            cursor = self.cursors.get(str(partition))
-            if cursor is None or cursor.partition != partition:
-                continue
-            if isinstance(result, Exception):
-                self._failed(result, [cursor])
-                continue
-            records, cursor.expansion = result.records, result.expansion or cursor.expansion
-            if not self._stops:
-                cursor.end = result.end
-            elif records.next_offset > cursor.end:
-                records = replace(records[: int(np.searchsorted(records.offsets, cursor.end))], next_offset=cursor.end)
-            cursor.add(records)
-            self._unserved.discard(str(partition))
-        if not self._unserved:
-            self._outage.end()
-
-    def _survey(self, known: Positions) -> tuple[list[Partition], list[Cursor]]:
-        """The partitions as they are now, and cursors for those that are new."""
-        partitions = chosen(self._cluster.partitions(self._cluster.options.broker_timeout), self._cluster.options)
-        new = [p for p in partitions if str(p) not in known or not same_topic(known[str(p)], p)]
-        try:
-            return partitions, open_cursors(self._cluster, new, known)
-        except Unavailable:  # A new partition is not served at once. The next survey finds it again.
-            return partitions, []
-
-    def _surveyed(self, survey: tuple[list[Partition], list[Cursor]]) -> None:
-        partitions, opened = survey
-        for cursor in opened:
-            old = self.cursors.get(str(cursor.partition))
-            if not (old.pieces if old else self._stops):
-                self.cursors[str(cursor.partition)] = cursor
-        current, by_topic = {str(p): p for p in partitions}, {p.topic: p for p in partitions}
-        for key, cursor in list(self.cursors.items()):
-            if not same_topic(cursor.position(0), by_topic.get(cursor.partition.topic, cursor.partition)):
-                if key not in current and not cursor.pieces:  # The topic was made again with fewer partitions.
-                    del self.cursors[key]
-                    self._unserved.discard(key)
-            elif found := current.get(key):
-                cursor.partition = replace(cursor.partition, leader=found.leader, epoch=found.epoch)
-                cursor.failing = False
-
-    def _failed(self, error: Exception, cursors: list[Cursor]) -> None:
-        if isinstance(error, SourceError):
-            self._failure = self._failure or error
-            return
+    def _start(self, leader: Broker, cursors: list[Cursor], ask: Callable[..., Mapping], *arguments: Any) -> None:
+        answer = self._submit(lambda: (ask(self._cluster, *arguments), time.monotonic()))
+        self._jobs[leader] = _Job(answer, [cursor.partition for cursor in cursors])
+        self._asked_at[leader] = time.monotonic()
         for cursor in cursors:
-            cursor.failing = True
-            self._unserved.add(str(cursor.partition))
-        self._outage.note(error)
+            cursor.wait()
+
+    def _apply(self, cursor: Cursor, result: Fetched | Located | Exception, when: float) -> None:
+        if isinstance(result, Fetched):
+            self._fetched(cursor, result, when)
+        elif isinstance(result, Located):
+            self._located(cursor, result, when)
+        elif isinstance(result, SourceError):
+            self.failure = self.failure or result
+        else:
+            cursor.fail(str(result).removeprefix(f"{cursor.partition}: "))
+
+    def _fetched(self, cursor: Cursor, fetched: Fetched, when: float) -> None:
+        records, cursor.expansion = fetched.records, fetched.expansion or cursor.expansion
+        if not self._stops or cursor.end is None:
+            cursor.end = fetched.end
+        elif records.next_offset > cursor.end:
+            records = replace(records[: int(np.searchsorted(records.offsets, cursor.end))], next_offset=cursor.end)
+        cursor.flowing = records.next_offset > cursor.position.offset
+        if cursor.flowing:
+            cursor.position = cursor.position.advanced(records.next_offset, records.epochs)
+            cursor.pieces.append(Piece(records, cursor.position))
+        if cursor.flowing or not cursor.behind:
+            cursor.serve(when)
+
+    def _located(self, cursor: Cursor, located: Located, when: float) -> None:
+        position, end = located
+        rewritten = position.offset < cursor.position.offset or position.topic_id != cursor.position.topic_id
+        if cursor.end is None:  # Otherwise only a fetch shows that a failure has passed.
+            cursor.serve(when)
+        elif self._stops and not rewritten:
+            end = min(end, cursor.end)
+        if position != cursor.position:
+            cursor.pieces.append(Piece(Records.none(position.offset), position))
+        cursor.position, cursor.end, cursor.located = position, end, True
+
+    def _partitions(self) -> list[Partition]:
+        return chosen(self._cluster.partitions(self._cluster.options.broker_timeout), self._cluster.options)
+
+    def _surveyed(self, partitions: list[Partition]) -> None:
+        topic_ids = {partition.topic: partition.topic_id for partition in partitions}
+        for cursor in self.cursors.values():
+            cursor.gone = topic_ids.get(cursor.partition.topic, cursor.partition.topic_id) != cursor.partition.topic_id
+        for found in filter(self._owns, partitions):
+            if str(found) not in self.cursors:
+                if not self._stops:
+                    self.cursors[str(found)] = Cursor(found, Position(since=EARLIEST))
+                continue
+            cursor = self.cursors[str(found)]
+            known = cursor.partition
+            if (found, found.leader, found.epoch) != (known, known.leader, known.epoch):
+                cursor.partition, cursor.located = found, False
+            cursor.gone = cursor.resting = False

@@ -5,9 +5,8 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from itertools import count
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,7 @@ from kafka.protocol.producer import ProduceRequest
 from birchstream_connectors.cells import as_json, plain_value
 from birchstream_connectors.kafka import kernels
 from birchstream_connectors.kafka.batches import write_batch
-from birchstream_connectors.kafka.cluster import Cluster, MissingTopic, Partition
+from birchstream_connectors.kafka.cluster import Cluster, MissingTopic, Partition, grouped
 from birchstream_connectors.kafka.connection import Unavailable, check
 from birchstream_connectors.kafka.options import KafkaOptions
 from birchstream_connectors.kafka.outages import Outage
@@ -27,12 +26,24 @@ from birchstream_connectors.source import SourceError
 
 BATCH_BYTES = 900_000
 """Just under what a broker takes by default."""
+REQUEST_BYTES = 16 << 20
+MAX_LEADERS = 32
 WAITING_WRITES = 4
 DELIVERY_SECONDS = 120.0
 """How long a batch is retried, as in Kafka's Java producer."""
 LAYOUT_SECONDS = 60.0
 ALL_REPLICAS = -1
 TOO_LARGE = (errors.MessageSizeTooLargeError.errno, errors.RecordListTooLargeError.errno)
+
+
+Messages = tuple[pa.LargeBinaryArray, pa.LargeBinaryArray]
+"""Keys and values."""
+
+
+class Batch(NamedTuple):
+    partition: Partition
+    rows: int
+    data: bytes
 
 
 class KafkaSink:
@@ -42,6 +53,7 @@ class KafkaSink:
         self._cluster = Cluster(url, options or KafkaOptions())
         self._outage = Outage(self._cluster.name)
         self._sender = ThreadPoolExecutor(1, "kafka-sink")
+        self._requests = ThreadPoolExecutor(MAX_LEADERS, "kafka-produce")
         self._writes: deque[Future] = deque()
         self._turns = count()
         self._batch_bytes = BATCH_BYTES
@@ -90,6 +102,7 @@ class KafkaSink:
     def _abandon(self) -> None:
         self._cluster.close()
         self._sender.shutdown(wait=False)
+        self._requests.shutdown(wait=False)
 
     def _open(self) -> None:
         try:
@@ -110,29 +123,64 @@ class KafkaSink:
 
     def _deliver(self, keys: pa.LargeBinaryArray, values: pa.LargeBinaryArray) -> None:
         partitions = len(self._cluster.patiently(self._partitions, DELIVERY_SECONDS))
-        for number, some_keys, some_values in self._spread(keys, values, partitions):
-            while len(some_keys):
-                sizes = unpack(some_keys)[1] + unpack(some_values)[1] + np.arange(len(some_keys) + 1) * 16
-                rows = max(1, int(np.searchsorted(sizes, self._batch_bytes)) - 1)
-                batch = write_batch(some_keys[:rows], some_values[:rows], time.time_ns() // 1_000_000)
-                if self._cluster.patiently(partial(self._produce, number, batch), DELIVERY_SECONDS):
-                    some_keys, some_values = some_keys[rows:], some_values[rows:]
-                elif rows > 1:
-                    self._batch_bytes = int(sizes[rows]) // 2
-                else:
-                    raise SourceError(f"A message of {sizes[1]:,} bytes is too large for {self._cluster.topics[0]!r}.")
+        unsent = dict(self._spread(keys, values, partitions))
+        while unsent:
+            self._cluster.patiently(lambda: self._send_round(unsent), DELIVERY_SECONDS)
 
-    def _spread(self, keys: pa.Array, values: pa.Array, partitions: int) -> Iterator[tuple[int, pa.Array, pa.Array]]:
+    def _send_round(self, unsent: dict[int, Messages]) -> None:
+        """Send the next batch of every partition, in one request to each leader, and take it out of `unsent`."""
+        try:
+            partitions, requests = self._partitions(), []
+            if max(unsent) >= len(partitions):
+                raise Unavailable(f"{partitions[0].topic!r} has no partition {max(unsent)}")
+            for numbers in grouped(unsent, lambda number: partitions[number].leader).values():
+                batches: dict[int, Batch] = {}
+                for number in numbers:
+                    if sum(len(batch.data) for batch in batches.values()) < REQUEST_BYTES:
+                        batches[number] = self._next_batch(partitions[number], *unsent[number])
+                requests.append((batches, self._requests.submit(self._produce, list(batches.values()))))
+            failure = None
+            for batches, request in requests:
+                for number, batch in batches.items():
+                    try:
+                        self._acknowledge(batch, request.result()[number], unsent)
+                    except Unavailable as error:
+                        failure = error
+            if failure:
+                raise failure
+        except Unavailable as error:
+            self._layout = None
+            self._outage.note(error)
+            raise
+        self._outage.end()
+
+    def _next_batch(self, partition: Partition, keys: pa.Array, values: pa.Array) -> Batch:
+        sizes = unpack(keys)[1] + unpack(values)[1] + np.arange(len(keys) + 1) * 16
+        rows = max(1, int(np.searchsorted(sizes, self._batch_bytes)) - 1)
+        return Batch(partition, rows, write_batch(keys[:rows], values[:rows], time.time_ns() // 1_000_000))
+
+    def _acknowledge(self, batch: Batch, code: int, unsent: dict[int, Messages]) -> None:
+        if code not in TOO_LARGE:
+            check(code, f"a write to {batch.partition}")
+            keys, values = unsent.pop(batch.partition.number)
+            if batch.rows < len(keys):
+                unsent[batch.partition.number] = keys[batch.rows :], values[batch.rows :]
+        elif batch.rows > 1:
+            self._batch_bytes = min(self._batch_bytes, len(batch.data) // 2)
+        else:
+            raise SourceError(f"A message of {len(batch.data):,} bytes is too large for {batch.partition.topic!r}.")
+
+    def _spread(self, keys: pa.Array, values: pa.Array, partitions: int) -> Iterator[tuple[int, Messages]]:
         """Messages with a key go where the Java producer would put them; the others take turns by the write."""
         if partitions == 1:
-            yield 0, keys, values
+            yield 0, (keys, values)
             return
         data, bounds = unpack(keys)
         hashes = np.empty(len(keys), np.int64)
         kernels.murmur2(data, bounds, hashes)
         numbers = np.where(np.diff(bounds), hashes, next(self._turns)) % partitions
         for number in np.flatnonzero(np.bincount(numbers)).tolist():
-            yield number, keys.filter(numbers == number), values.filter(numbers == number)
+            yield number, (keys.filter(numbers == number), values.filter(numbers == number))
 
     def _partitions(self) -> list[Partition]:
         if self._layout is None or time.monotonic() > self._layout[0]:
@@ -142,30 +190,19 @@ class KafkaSink:
             )
         return self._layout[1]
 
-    def _produce(self, number: int, batch: bytes) -> bool:
-        """Whether the batch was taken; False if it is too large."""
-        try:
-            partitions = self._partitions()
-            partition = partitions[number % len(partitions)]
-            topic_of = ProduceRequest.TopicProduceData
-            data = topic_of.PartitionProduceData(index=partition.number, records=batch)
-            request = ProduceRequest(
-                acks=ALL_REPLICAS,
-                timeout_ms=20_000,
-                topic_data=[topic_of(name=partition.topic, partition_data=[data])],
-                min_version=3,
-                max_version=9,
-            )
-            code = self._cluster.ask(partition.leader, request).responses[0].partition_responses[0].error_code
-            if code in TOO_LARGE:
-                return False
-            check(code, f"a write to {partition}")
-        except Unavailable as error:
-            self._layout = None
-            self._outage.note(error)
-            raise
-        self._outage.end()
-        return True
+    def _produce(self, batches: list[Batch]) -> dict[int, int]:
+        """The error code for each partition of one leader."""
+        topic_of, partition = ProduceRequest.TopicProduceData, batches[0].partition
+        data = [topic_of.PartitionProduceData(index=batch.partition.number, records=batch.data) for batch in batches]
+        request = ProduceRequest(
+            acks=ALL_REPLICAS,
+            timeout_ms=20_000,
+            topic_data=[topic_of(name=partition.topic, partition_data=data)],
+            min_version=3,
+            max_version=9,
+        )
+        [answer] = self._cluster.ask(partition.leader, request).responses
+        return {part.index: part.error_code for part in answer.partition_responses}
 
 
 def _binary(texts: pa.Array | pa.ChunkedArray) -> pa.LargeBinaryArray:

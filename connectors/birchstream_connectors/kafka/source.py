@@ -1,49 +1,41 @@
 """Kafka topics as a `Source`. Fetching, decoding and the caller's own work overlap on threads."""
 
-import os
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from birchstream_connectors.kafka.arrow_values import TooMuch
-from birchstream_connectors.kafka.batches import Records
-from birchstream_connectors.kafka.cluster import Cluster, chosen
-from birchstream_connectors.kafka.cursors import Cursor, open_cursors
+from birchstream_connectors.kafka.cluster import EARLIEST, LATEST, Cluster, Partition, chosen
+from birchstream_connectors.kafka.cursors import Cursor, first_position
 from birchstream_connectors.kafka.group import GroupMirror
+from birchstream_connectors.kafka.interleave import DECODERS, Interleaver
 from birchstream_connectors.kafka.options import KafkaOptions
+from birchstream_connectors.kafka.positions import Position
 from birchstream_connectors.kafka.prefetch import Prefetcher
 from birchstream_connectors.kafka.values import ValueDecoder
-from birchstream_connectors.records import rejections
-from birchstream_connectors.source import Chunk, Positions, SourceError
+from birchstream_connectors.source import Chunk, EventTimes, Positions, SourceError
 
-DECODERS = min(4, os.cpu_count() or 1)
 MAX_REQUESTS = 32
 HEARTBEAT_SECONDS = 0.1
 PROOF_VALUES = 100
 """A topic that opens with this many values, none of them readable, is taken to be in another encoding."""
 
 
-class _Job(NamedTuple):
-    chunk: Future
-    cursor: Cursor
-    records: Records
-    lag: int
-    progress: float | None
-
-
 class KafkaSource:
-    """Reads the committed records of `kafka://host:port[,host:port]/topic[,topic]`."""
+    """Reads the committed records of `kafka://host:port[,host:port]/topic[,topic]`.
+
+    With `share=(part, parts)` it reads the partitions whose number leaves `part` when divided by `parts`.
+    """
 
     replayable = True
 
-    def __init__(self, url: str, options: KafkaOptions | None = None) -> None:
+    def __init__(self, url: str, options: KafkaOptions | None = None, share: tuple[int, int] = (0, 1)) -> None:
+        self._part, self._parts = share
         self._options = options or KafkaOptions()
         self._cluster = Cluster(url, self._options)
         self._values = ValueDecoder(self._options, self._cluster.closed)
@@ -52,20 +44,17 @@ class KafkaSource:
         self._decoders = ThreadPoolExecutor(DECODERS, "kafka-decode")
         self._news = threading.Event()
 
-    def read(self, positions: Positions) -> Iterator[Chunk]:
+    def read(self, positions: Positions, event_times: EventTimes | None = None) -> Iterator[Chunk]:
         try:
-            opening = self._submit(self._requests, self._cluster.patiently, lambda: self._open(positions))
-            while not opening.done():
-                self._wait(HEARTBEAT_SECONDS)
-                yield Chunk(pa.table({}))
-            cursors = opening.result()
-            prefetcher = Prefetcher(self._cluster, lambda *call: self._submit(self._requests, *call), cursors)
+            prefetcher, starts = yield from self._open(positions)
             self._group.cursors = prefetcher.cursors
-            # Pinned at once: after a crash, "the end" would be somewhere else.
-            starts = {str(cursor.partition): cursor.position(cursor.start) for cursor in cursors}
-            yield Chunk(pa.table({}), positions=starts, lag=prefetcher.lag(), progress=prefetcher.progress())
-            proven = self._options.value_format == "json" or any(cursor.start > cursor.first for cursor in cursors)
-            yield from self._chunks(prefetcher) if proven else _once_readable(self._chunks(prefetcher))
+            decode, live = partial(self._submit, self._decoders), not self._options.stop_at_end
+            interleaver = Interleaver(prefetcher, self._values, decode, event_times, live)
+            # Stored at once: after a crash, "the end" would be somewhere else.
+            yield replace(interleaver.heartbeat(), positions={name: at.stored() for name, at in starts.items()})
+            proven = self._options.value_format == "json" or any(at.offset > at.first for at in starts.values())
+            chunks = self._chunks(prefetcher, interleaver)
+            yield from chunks if proven else _once_readable(chunks)
         except Exception:
             if not self._cluster.closed.is_set():
                 raise
@@ -80,53 +69,65 @@ class KafkaSource:
         for pool in (self._requests, self._decoders):
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _open(self, positions: Positions) -> list[Cursor]:
-        return open_cursors(self._cluster, chosen(self._cluster.partitions(), self._options), positions)
+    def _open(self, positions: Positions) -> Generator[Chunk, None, tuple[Prefetcher, dict[str, Position]]]:
+        """Yield heartbeats until it is known where each partition starts, or that it cannot be read for now."""
+        began, options = time.time_ns() // 1_000_000, self._options
+        survey = self._submit(self._requests, self._cluster.patiently, self._cluster.partitions)
+        while not survey.done():
+            self._wait(HEARTBEAT_SECONDS)
+            yield Chunk(pa.table({}))
+        partitions = chosen(survey.result(), options)
+        cursors = [Cursor(p, first_position(p, positions, options.start_from)) for p in partitions if self._owns(p)]
+        prefetcher = Prefetcher(self._cluster, partial(self._submit, self._requests), cursors, self._owns)
+        deadline = time.monotonic() + options.broker_timeout
+        while not self._all_located(prefetcher, deadline):
+            self._wait(prefetcher.request(fetching=False))
+            yield Chunk(pa.table({}))
+        for cursor in prefetcher.cursors.values():
+            cursor.pieces.clear()
+            if cursor.position.since == LATEST:  # Its end as of now can later be found only by the time.
+                cursor.position = cursor.position._replace(since=began)
+        starts = {name: cursor.position for name, cursor in prefetcher.cursors.items()}
+        if options.start_from != "beginning" and options.partitions is None:
+            # A share with no partition yet notes the first that it would get, so as to read that one whole.
+            for partition in partitions:
+                if (name := f"{partition.topic}/{self._part}") not in starts and name not in positions:
+                    starts[name] = Position(since=EARLIEST)
+        return prefetcher, starts
 
-    def _chunks(self, prefetcher: Prefetcher) -> Iterator[Chunk]:
-        decoding: deque[_Job] = deque()
+    def _all_located(self, prefetcher: Prefetcher, deadline: float) -> bool:
+        """If no leader at all answers, the cluster most likely advertises addresses that do not work from here."""
+        prefetcher.collect()
+        if prefetcher.failure or self._cluster.closed.is_set():
+            raise prefetcher.failure or SourceError("The source is closed.")
+        cursors = list(prefetcher.cursors.values())
+        if any(cursor.located or cursor.partition.leader is None for cursor in cursors):
+            return all(cursor.located or cursor.trouble for cursor in cursors)
+        if cursors and time.monotonic() > deadline and (reason := cursors[0].failure):
+            raise self._cluster.unreachable(reason, self._options.broker_timeout)
+        return not cursors
+
+    def _owns(self, partition: Partition) -> bool:
+        return partition.number % self._parts == self._part
+
+    def _chunks(self, prefetcher: Prefetcher, interleaver: Interleaver) -> Iterator[Chunk]:
         last = time.monotonic()
         while not self._cluster.closed.is_set():
             prefetcher.collect()
-            while len(decoding) <= DECODERS and (taken := prefetcher.take()):
-                decoding.append(self._start_decoding(*taken, prefetcher.lag(), prefetcher.progress()))
+            chunk = interleaver.take()
             pause = prefetcher.request()
-            if decoding and decoding[0].chunk.done():
-                chunk, cursor, records, lag, progress = decoding.popleft()
-                if isinstance(chunk.exception(), TooMuch):
-                    halves = records[len(records) // 2 :], records[: len(records) // 2]
-                    decoding.extendleft(self._start_decoding(cursor, half, lag, progress) for half in halves)
-                    continue
-                yield replace(chunk.result(), lag=lag, progress=progress)
-            elif not decoding and prefetcher.exhausted():
+            if chunk:
+                yield chunk
+            elif interleaver.ended:
+                if prefetcher.failure:
+                    raise prefetcher.failure
                 return
             elif (due := last + HEARTBEAT_SECONDS - time.monotonic()) > 0:
                 self._wait(min(pause, due))
                 continue
             else:
-                yield Chunk(pa.table({}), lag=None if decoding else prefetcher.lag())
+                yield interleaver.heartbeat()
             last = time.monotonic()
-
-    def _start_decoding(self, cursor: Cursor, records: Records, lag: int, progress: float | None) -> _Job:
-        return _Job(self._submit(self._decoders, self._decode, cursor, records), cursor, records, lag, progress)
-
-    def _decode(self, cursor: Cursor, records: Records) -> Chunk:
-        stream, values, offsets, timestamps = str(cursor.partition), records.values, records.offsets, records.timestamps
-        if tombstones := values.null_count:
-            present = np.asarray(values.is_valid())
-            values, offsets, timestamps = values.drop_null(), offsets[present], timestamps[present]
-        table, kept, bad, reasons = self._values.decode(values, cursor.partition.topic)
-        chunk = Chunk(
-            table,
-            stream,
-            offsets[kept],
-            {stream: cursor.position(records.next_offset)},
-            tombstones=tombstones,
-            timestamps=timestamps[kept],
-        )
-        return (
-            replace(chunk, rejected=rejections(stream, offsets[bad], reasons, values.take(bad))) if reasons else chunk
-        )
 
     def _submit(self, pool: ThreadPoolExecutor, function: Callable[..., Any], *arguments: Any) -> Future:
         job = pool.submit(function, *arguments)

@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,11 @@ import pyarrow.compute as pc
 from birchstream_connectors.json_records import JsonDecoder
 from birchstream_connectors.kafka.arrow_values import ARROW_MAGICS, decode_arrow
 from birchstream_connectors.kafka.avro import AvroDecoder
+from birchstream_connectors.kafka.decoded import by_key, merged
 from birchstream_connectors.kafka.guesses import explained
 from birchstream_connectors.kafka.options import KafkaOptions
 from birchstream_connectors.kafka.registry import Registry
 from birchstream_connectors.records import Decoded, unpack
-from birchstream_connectors.schemas import stack
 from birchstream_connectors.source import SourceError
 
 PREFIX_BYTES = {0: 5, 1: 17}
@@ -29,23 +30,22 @@ class ValueDecoder:
     def __init__(self, options: KafkaOptions, closed: threading.Event) -> None:
         self._format = options.value_format
         self._registry = Registry(options, closed) if options.schema_registry else None
-        self._avro: AvroDecoder | None = None
+        self._by_file = _file_decoder(options)
         self._local = threading.local()
-        if self._format == "avro" and not (options.avro_schema or self._registry):
-            raise SourceError("Avro values need avro_schema or schema_registry.")
-        if options.avro_schema:
-            if self._format not in ("auto", "avro"):
-                raise SourceError(f"avro_schema is set, but value_format is {self._format}.")
-            self._avro = AvroDecoder.from_file(options.avro_schema)
+
+    @property
+    def trouble(self) -> str | None:
+        return self._registry.outage.trouble if self._registry else None
 
     def decode(self, values: pa.LargeBinaryArray, topic: str) -> Decoded:
         data, bounds = unpack(values)
         firsts = data.take(bounds[:-1], mode="clip") if len(data) else np.full(len(values), 2, np.uint8)
         if self._format == "arrow":
             return decode_arrow(values)
-        if (self._avro and not self._registry) or not MARKED[firsts].any():
+        # An Avro datum may start like a prefix, but a Protobuf message cannot.
+        if (isinstance(self._by_file, AvroDecoder) and not self._registry) or not MARKED[firsts].any():
             return self._plain(values, topic)
-        return _merge(list(self._by_encoding(values, firsts, np.diff(bounds), topic)))
+        return merged(list(self._by_encoding(values, firsts, np.diff(bounds), topic)))
 
     def _by_encoding(
         self, values: pa.LargeBinaryArray, firsts: np.ndarray, sizes: np.ndarray, topic: str
@@ -55,7 +55,7 @@ class ValueDecoder:
             if len(indices := np.flatnonzero((firsts == first) & (sizes >= size))):
                 plain[indices] = False
                 yield from ((indices[some], part) for some, part in self._prefixed(values.take(indices), size, topic))
-        if self._format == "auto":
+        if self._format == "auto" and not self._by_file:
             arrow = np.logical_or.reduce([np.asarray(pc.starts_with(values, magic)) for magic in ARROW_MAGICS])
             if arrow.any():
                 plain &= ~arrow
@@ -65,20 +65,17 @@ class ValueDecoder:
 
     def _prefixed(self, values: pa.LargeBinaryArray, size: int, topic: str) -> Iterator[tuple[np.ndarray, Decoded]]:
         bodies = pc.binary_replace_slice(values, 0, size, b"")
-        if self._registry is None or self._format == "json":
+        if self._registry is None and self._by_file:
+            yield np.arange(len(values)), self._by_file.decode_marked(bodies)
+        elif self._registry is None or self._format == "json":
             yield np.arange(len(values)), explained(self._json(bodies, topic), values)
-            return
-        prefixes = pc.binary_slice(values, 0, size).dictionary_encode()
-        for code, prefix in enumerate(prefixes.dictionary.to_pylist()):
-            indices = np.flatnonzero(np.asarray(prefixes.indices) == code)
-            schema, some = self._registry.schema(prefix), bodies.take(indices)
-            if schema.refusal:
-                yield indices, Decoded(pa.table({}), indices[:0], np.arange(len(some)), [schema.refusal] * len(some))
-            else:
-                yield indices, schema.avro.decode(some) if schema.avro else self._json(some, topic)
+        else:
+            for prefix, indices in by_key(pc.binary_slice(values, 0, size)):
+                decode, some = self._registry.decoder(prefix, topic), bodies.take(indices)
+                yield indices, decode(some) if decode else self._json(some, topic)
 
     def _plain(self, values: pa.LargeBinaryArray, topic: str) -> Decoded:
-        return explained(self._avro.decode(values) if self._avro else self._json(values, topic), values)
+        return explained(self._by_file.decode(values) if self._by_file else self._json(values, topic), values)
 
     def _json(self, values: pa.LargeBinaryArray, topic: str) -> Decoded:
         """A JSON decoder learns a topic's schema, and serves one thread."""
@@ -86,12 +83,20 @@ class ValueDecoder:
         return decoders[topic].decode(values)
 
 
-def _merge(parts: list[tuple[np.ndarray, Decoded]]) -> Decoded:
-    """Put the results for subsets of the values back in the values' order."""
-    kept = np.concatenate([indices[part.kept] for indices, part in parts])
-    bad = np.concatenate([indices[part.bad] for indices, part in parts])
-    reasons = [reason for _, part in parts for reason in part.reasons]
-    table = stack([part.table for _, part in parts])
-    if table.num_columns and (np.diff(kept) < 0).any():
-        table = table.take(np.argsort(kept, kind="stable"))
-    return Decoded(table, np.sort(kept), np.sort(bad), [reasons[index] for index in np.argsort(bad)])
+def _file_decoder(options: KafkaOptions) -> Any:
+    """The Avro or Protobuf decoder for a schema file, if the options name one."""
+    files = {"avro": options.avro_schema, "protobuf": options.protobuf_schema}
+    if all(files.values()):
+        raise SourceError("Set avro_schema or protobuf_schema, but not both.")
+    for name, file in files.items():
+        if options.value_format == name and not (file or options.schema_registry):
+            raise SourceError(f"{name.title()} values need {name}_schema or schema_registry.")
+        if file and options.value_format not in ("auto", name):
+            raise SourceError(f"{name}_schema is set, but value_format is {options.value_format}.")
+    if options.protobuf_schema:
+        from birchstream_connectors.kafka.protobuf import ProtobufDecoder
+
+        return ProtobufDecoder.from_file(options.protobuf_schema, options.protobuf_message)
+    if options.protobuf_message:
+        raise SourceError("protobuf_message needs protobuf_schema.")
+    return AvroDecoder.from_file(options.avro_schema) if options.avro_schema else None

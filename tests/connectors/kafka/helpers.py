@@ -2,8 +2,13 @@
 
 import io
 import json
+import os
+import subprocess
+import sys
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import confluent_kafka
 import fastavro
@@ -11,6 +16,8 @@ import pyarrow as pa
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from birchstream_connectors.kafka import KafkaOptions, KafkaSource
+
+COMMAND = [sys.executable, "-m", "birchstream"]
 
 
 def event(number):
@@ -49,6 +56,13 @@ def until(chunks, done, seconds=60):
         assert time.monotonic() < deadline
         seen.append(next(chunks))
     return seen
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def next_rows(chunks, count):
@@ -90,6 +104,71 @@ def consume(broker, topic):
             else:
                 messages.append(message)
         return messages
+
+
+def finished(*arguments, **variables):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=600)
+
+
+@contextmanager
+def running(*arguments, **variables):
+    """A process that is killed with SIGKILL at the end of the block."""
+    with subprocess.Popen([*COMMAND, *map(str, arguments)], env=os.environ | variables) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def rows_read(store):
+    import birchstream
+    from birchstream.errors import StoreError
+
+    try:
+        return birchstream.open(store).status()["rows_read"]
+    except StoreError:
+        return 0
+
+
+def wait_for(condition, process):
+    eventually(lambda: process.poll() is not None or condition(), 600)
+    assert process.poll() is None
+
+
+@contextmanager
+def json_server(answer):
+    """An HTTP server on loopback. `answer(request)` gives the status and the body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = answer(self)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def topic_with(broker, values):
+    topic = broker.create_topic()
+    produce(broker, topic, values, linger_ms=100)
+    return broker.url(topic)
+
+
+def prefixed(schema_id, body):
+    return b"\0" + schema_id.to_bytes(4) + body
 
 
 def record(name, /, **fields):

@@ -76,6 +76,24 @@ def test_logical_types():
     assert table.to_pylist() == [{**event, "price": float(price)} for price in prices]
 
 
+def test_defaults_and_logical_types_that_registries_accept_and_the_bytes_do_not_depend_on():
+    fixed = {"type": "fixed", "name": "Two", "size": 2}
+    plain = record("Event", text="string", either=["null", "int"], a="bytes", b="bytes", c=fixed, d="string", e="long")
+    schema = record(
+        "Event",
+        text="string",
+        either=["null", "int"],
+        a={"type": "bytes", "logicalType": "decimal", "precision": 2, "scale": 5},
+        b={"type": "bytes", "logicalType": "decimal", "precision": "4", "scale": -1},
+        c={**fixed, "logicalType": "decimal", "precision": 20},
+        d={"type": "string", "logicalType": "timestamp-millis"},
+        e={"type": "long", "logicalType": "decimal", "precision": 0},
+    )
+    schema["fields"][0]["default"], schema["fields"][1]["default"] = None, "none"
+    event = {"text": "a", "either": 1, "a": b"x", "b": b"y", "c": b"zz", "d": "now", "e": 5}
+    assert decode(schema, [avro(plain, event)]).table.to_pylist() == [event]
+
+
 def test_unions_of_several_types():
     schema = record("Event", number=["int", "double", "null"], any=["long", "string"])
     table = decode(schema, [avro(schema, {"number": n, "any": a}) for n, a in [(1, "a"), (0.5, 2), (None, "b")]]).table

@@ -1,54 +1,18 @@
 """The command line on a topic, as a process of its own."""
 
 import json
-import os
 import random
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import psutil
 import pytest
 
 import birchstream
-from birchstream.errors import StoreError
 from tests.broker import PASSWORD, USER
-from tests.connectors.kafka.helpers import consume, produce, producer
-
-COMMAND = [sys.executable, "-m", "birchstream"]
-
-
-def finished(*arguments, **variables):
-    command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=600)
-
-
-@contextmanager
-def running(*arguments, **variables):
-    """A process that is killed with SIGKILL at the end of the block."""
-    with subprocess.Popen([*COMMAND, *map(str, arguments)], env=os.environ | variables) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def rows_read(store):
-    try:
-        return birchstream.open(store).status()["rows_read"]
-    except StoreError:
-        return 0
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 600
-    while not condition():
-        assert process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.02)
+from tests.connectors.kafka.helpers import consume, finished, produce, producer, rows_read, running, wait_for
 
 
 def blob(chance, centre):

@@ -1,8 +1,11 @@
 import logging
+import ssl
 import subprocess
 import time
 import traceback
 from contextlib import closing
+from urllib.error import URLError
+from urllib.request import urlopen
 
 import pyarrow as pa
 import pytest
@@ -10,9 +13,10 @@ from pydantic import ValidationError
 
 from birchstream_connectors.kafka import KafkaOptions, KafkaSink, KafkaSource
 from birchstream_connectors.kafka.address import parse_url
+from birchstream_connectors.kafka.connection import tls_context
 from birchstream_connectors.source import SourceError
 from tests.broker import PASSWORD, USER
-from tests.connectors.kafka.helpers import column, events, next_rows, positions, produce, read_all
+from tests.connectors.kafka.helpers import column, events, json_server, next_rows, positions, produce, read_all
 
 
 def login(mechanism="PLAIN", password=PASSWORD):
@@ -79,6 +83,31 @@ def test_a_wrong_setting_is_named(broker, listener, trusted, options, message):
     with pytest.raises(SourceError, match=message) as raised:
         read_all(broker.url("events", listener=listener), broker_timeout=1, **options)
     assert "wr0ng" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_an_authority_from_plain_openssl_is_accepted_under_the_strict_default_of_python_3_13(tmp_path, monkeypatch):
+    for command in (
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=authority -keyout ca.key -out ca.pem",
+        "req -newkey rsa:2048 -nodes -subj /CN=s -addext subjectAltName=IP:127.0.0.1 -keyout s.key -out s.csr",
+        "x509 -req -in s.csr -CA ca.pem -CAkey ca.key -copy_extensions copy -out s.pem",
+    ):
+        subprocess.run(["openssl", *command.split()], cwd=tmp_path, check=True, capture_output=True)
+
+    def strict(create=ssl.create_default_context, **arguments):
+        context = create(**arguments)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    serving.load_cert_chain(tmp_path / "s.pem", tmp_path / "s.key")
+    with json_server(lambda _: (200, 1)) as server:
+        server.get_request = lambda: (serving.wrap_socket(server.socket.accept()[0], server_side=True), None)
+        url = server.url.replace("http", "https")
+        with pytest.raises(URLError, match="certificate verify failed"):
+            urlopen(url, context=strict(cafile=tmp_path / "ca.pem"))
+        with urlopen(url, context=tls_context(KafkaOptions(), tmp_path / "ca.pem")) as answer:
+            assert answer.read() == b"1"
 
 
 def test_a_certificate_for_another_name_is_refused(broker):

@@ -8,6 +8,7 @@ import pytest
 from kafka.partitioner.default import murmur2
 
 from birchstream_connectors.kafka import KafkaOptions, KafkaSink
+from birchstream_connectors.kafka.cluster import Cluster
 from birchstream_connectors.source import SourceError
 from tests.broker import free_port
 from tests.connectors.kafka.helpers import consume
@@ -31,6 +32,17 @@ def test_keys_go_where_the_java_producer_puts_them(broker):
         sink.write(pa.table({"position": keys, "cluster": range(300)}))
     found = {m.key(): (m.partition(), json.loads(m.value())["cluster"]) for m in consume(broker, topic)}
     assert found == {key.encode(): ((murmur2(key.encode()) & 0x7FFFFFFF) % 5, n) for n, key in enumerate(keys)}
+
+
+def test_a_write_to_many_partitions_is_one_request_to_their_leader(broker, monkeypatch):
+    topic, ask, requests = broker.create_topic(24), Cluster.ask, []
+    with KafkaSink(broker.url(topic)) as sink:
+        sink.write(pa.table({"position": list(map(str, range(1000)))}))
+        sink.flush()
+        monkeypatch.setattr(Cluster, "ask", lambda *call: requests.append(call[2]) or ask(*call))
+        sink.write(pa.table({"position": list(map(str, range(1000, 2000)))}))
+    assert [len(request.topic_data[0].partition_data) for request in requests] == [24]
+    assert sorted(int(message.key()) for message in consume(broker, topic)) == list(range(2000))
 
 
 def test_rows_of_one_message_get_keys_of_their_own(broker):

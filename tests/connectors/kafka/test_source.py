@@ -12,9 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from kafka.protocol.broker_version_data import BrokerVersionData
+from kafka.protocol.consumer import FetchRequest
 
-from birchstream_connectors import open_source
+from birchstream_connectors import SourceOptions, open_source, split_source
 from birchstream_connectors.kafka import KafkaOptions, KafkaSink, KafkaSource, connection, partitions_of
+from birchstream_connectors.kafka.cluster import Cluster
 from birchstream_connectors.source import SourceError
 from tests.broker import free_port, java
 from tests.connectors.kafka.helpers import (
@@ -278,16 +280,23 @@ def test_only_durable_positions_reach_the_group(broker):
             assert until(offsets, lambda seen: seen and seen[-1] >= 0)[-1] == 10
 
 
-def test_a_sparse_partition_does_not_run_ahead(broker):
-    topic, minute, padding = broker.create_topic(3), 60_000, "x" * 200
-    for partition, count in enumerate([40_000, 25_000, 3000]):
-        times = NOON + np.linspace(0, 600 * minute, count).astype(int)
-        value = json.dumps({"n": partition, "padding": padding})
-        produce(broker, topic, [{"value": value, "timestamp": int(when)} for when in times], partition)
-    times = np.concatenate([chunk.timestamps for chunk in read_all(broker.url(topic)) if chunk.table.num_rows]) // 1000
-    assert len(times) == 68_000
-    # One fetch of the sparse partition spans all 600 minutes, and the least chunk of it 52.
-    assert (np.maximum.accumulate(times) - times).max() < 55 * minute
+@pytest.mark.parametrize("by_column", [False, True])
+def test_partitions_are_merged_by_event_time(broker, by_column):
+    topic, padding = broker.create_topic(4), "x" * 200
+    for partition, count in enumerate([40_000, 25_000, 300]):
+        times = (NOON + np.linspace(0, 36_000_000, count).astype(int)).tolist()
+        stamps = [NOON + partition] * count if by_column else times
+        values = [json.dumps({"t": when, "padding": padding}) for when in times]
+        produce(broker, topic, [{"value": v, "timestamp": t} for v, t in zip(values, stamps, strict=True)], partition)
+    event_times = (lambda table: table["t"].to_numpy() * 1000) if by_column else None
+    with closing(KafkaSource(broker.url(topic))) as source:
+        chunks = until(source.read({}, event_times), lambda seen: seen and seen[-1].caught_up)
+    times = np.array(column(chunks, "t")) * 1000
+    assert len(times) == 65_300 and (np.diff(times) >= 0).all()
+    given = np.cumsum([len(chunk.table) for chunk in chunks])
+    for count, chunk in zip(given, chunks, strict=True):
+        assert chunk.complete_until is None or (times[count:] >= chunk.complete_until).all()
+    assert (chunks[-1].complete_until, chunks[-1].lag, chunks[-1].trouble) == (times[-1], 0, None)
 
 
 def test_large_batches_in_many_partitions(broker):
@@ -335,8 +344,89 @@ def test_the_protocol_of_kafka_2_1_which_has_no_topic_ids(broker, monkeypatch):
         sink.write(pa.table({"n": range(10)}))
     chunks = read_all(broker.url(topic))
     assert column(chunks) == list(range(10))
-    assert positions(chunks)[f"{topic}/0"] == {"offset": 10, "first": 0, "topic_id": None}
+    assert positions(chunks)[f"{topic}/0"] == {"offset": 10, "first": 0, "topic_id": None, "epochs": [[0, 0]]}
     assert column(read_all(broker.url(topic), positions(chunks))) == []
+
+
+def test_a_sink_makes_its_topic_on_kafka_2_1(broker, monkeypatch):
+    monkeypatch.setattr(connection, "BrokerVersionData", lambda api_versions: BrokerVersionData((2, 1)))
+    with KafkaSink(broker.url("made-by-asking")) as sink:
+        sink.write(pa.table({"n": range(10)}))
+    assert len(consume(broker, "made-by-asking")) == 10
+
+
+def test_a_position_without_epochs_resumes(broker):
+    topic = broker.create_topic()
+    produce(broker, topic, events(10))
+    topic_id = positions(read_all(broker.url(topic)))[f"{topic}/0"]["topic_id"]
+    chunks = read_all(broker.url(topic), {f"{topic}/0": {"offset": 4, "first": 1, "topic_id": topic_id}})
+    assert column(chunks) == list(range(4, 10))
+    assert positions(chunks) == {f"{topic}/0": {"offset": 10, "first": 1, "topic_id": topic_id, "epochs": [[0, 4]]}}
+
+
+def test_a_later_abort_does_not_claim_an_earlier_commit(broker):
+    topic = broker.create_topic()
+    a, b = (producer(broker, transactional_id=f"{topic}-{name}") for name in "ab")
+    for client in (a, b):
+        client.init_transactions(60)
+        client.begin_transaction()
+    produce(broker, topic, events(100), client=a)
+    produce(broker, topic, events(100, 105), client=b)
+    a.commit_transaction(60)
+    a.begin_transaction()
+    produce(broker, topic, events(200, 210), client=a)
+    a.abort_transaction(60)
+    a.begin_transaction()
+    produce(broker, topic, events(300, 301), client=a)  # It is taken only once the abort's marker is written.
+    assert column(read_all(broker.url(topic))) == [json.loads(m.value())["n"] for m in consume(broker, topic)]
+    assert column(read_all(broker.url(topic))) == list(range(100))
+
+
+def meddle(monkeypatch, change):
+    """Let `change(request, partition)` alter each partition's part of the broker's answers to fetches."""
+    ask = Cluster.ask
+
+    def asking(self, broker, request, *rest):
+        answer = ask(self, broker, request, *rest)
+        for topic in answer.responses if isinstance(request, FetchRequest) else ():
+            for part in topic.partitions:
+                change(request, part)
+        return answer
+
+    monkeypatch.setattr(Cluster, "ask", asking)
+
+
+def test_the_errors_that_the_java_consumer_retries(broker, monkeypatch):
+    topic, codes = broker.create_topic(), [-1, 3, 6, 9, 56, 74, 75, 78, 100, 103]
+    produce(broker, topic, events(10))
+    meddle(monkeypatch, lambda _, part: codes and setattr(part, "error_code", codes.pop()))
+    assert column(read_all(broker.url(topic))) == list(range(10)) and not codes
+    codes.append(29)
+    with pytest.raises(SourceError, match="TOPIC_AUTHORIZATION_FAILED"):
+        read_all(broker.url(topic))
+
+
+def test_a_backlog_in_slow_tiered_storage_is_waited_for(broker, monkeypatch):
+    topic = broker.create_topic()
+    produce(broker, topic, events(10))
+    meddle(monkeypatch, lambda request, part: request.max_wait_ms < 2000 and setattr(part, "records", b""))
+    with closing(KafkaSource(broker.url(topic))) as source:
+        assert next_rows(source.read({}), 10) == list(range(10))
+
+
+def test_shares_read_added_partitions_whether_they_run_or_not(broker):
+    topic = broker.create_topic()
+    openers = split_source(broker.url(topic), SourceOptions(start_from="end"), 3)
+    with closing(openers[1]()) as running, closing(openers[2]()) as stopped, broker.admin() as admin:
+        chunks = running.read({})
+        until(chunks, lambda seen: seen and seen[-1].caught_up)
+        stored = positions(until(stopped.read({}), positions))
+        admin.create_partitions({topic: 6})
+        admin.wait_for_topics([topic])
+        produce(broker, topic, [{"value": event(n), "partition": n} for n in range(6)])
+        assert sorted(next_rows(chunks, 2)) == [1, 4]
+    with closing(openers[2]()) as resumed:
+        assert sorted(next_rows(resumed.read(stored), 2)) == [2, 5]
 
 
 def test_one_dead_address_among_the_brokers(broker):

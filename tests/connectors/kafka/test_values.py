@@ -3,10 +3,9 @@ import gzip
 import json
 import pickle
 import ssl
-import threading
 import uuid
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs
 
 import polars as pl
 import pyarrow as pa
@@ -15,16 +14,26 @@ import pytest
 from birchstream_connectors.kafka import KafkaOptions, KafkaSource, arrow_values
 from birchstream_connectors.source import SourceError
 from tests.broker import free_port
-from tests.connectors.kafka.helpers import avro, column, event, events, ipc, produce, read_all, record, rejected, rows
+from tests.connectors.kafka.helpers import (
+    avro,
+    column,
+    event,
+    events,
+    ipc,
+    json_server,
+    prefixed,
+    read_all,
+    record,
+    rejected,
+    rows,
+    topic_with,
+    until,
+)
 
 FIRST = record("Event", n="long")
 PLACE = record("Place", lat="double")
 SECOND = record("Event", n="long", place=["null", "Place"])
 GUID = uuid.UUID(int=77)
-
-
-def prefixed(schema_id, body):
-    return b"\0" + schema_id.to_bytes(4) + body
 
 
 @pytest.fixture
@@ -39,37 +48,26 @@ def registry():
         },
         "/subjects/a%2Fb/versions/3": {"schema": json.dumps(PLACE)},
         "/schemas/ids/3": {"schema": "{}", "schemaType": "JSON"},
-        "/schemas/ids/4": {"schema": "", "schemaType": "PROTOBUF"},
+        "/schemas/ids/4": {"schema": "", "schemaType": "XML"},
     }
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = entries.get(self.path.partition("?")[0])
-            status = 200 if body else 404
-            if self.headers["Authorization"] != "Basic " + base64.b64encode(b"me:hunter2").decode():
-                status, body = 401, None
-            if server.outages:
-                status, body, server.outages = 503, None, server.outages - 1
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps(body or {"error_code": 404 if "wrong" in self.path else 40403}).encode())
+    def answer(request):
+        path, _, query = request.path.partition("?")
+        if server.outages:
+            server.outages -= 1
+            return 503, {}
+        if request.headers["Authorization"] != "Basic " + base64.b64encode(b"me:hunter2").decode():
+            return 401, {}
+        if body := entries.get((path, *parse_qs(query).get("subject", ()))) or entries.get(path):
+            return 200, body
+        kind, _, name = path.rpartition("/")
+        routed = kind in server.routes and not (name.isdecimal() and int(name) >= 2**31)
+        return 404, {"error_code": 40403 if routed else 404}
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.outages = 0
-        url = f"http://127.0.0.1:{server.server_port}"
-        server.options = {"schema_registry": url, "registry_username": "me", "registry_password": "hunter2"}
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with json_server(answer) as server:
+        server.outages, server.entries, server.routes = 0, entries, {"/schemas/ids", "/schemas/guids"}
+        server.options = {"schema_registry": server.url, "registry_username": "me", "registry_password": "hunter2"}
         yield server
-        server.shutdown()
-
-
-def topic_with(broker, values):
-    topic = broker.create_topic()
-    produce(broker, topic, values, linger_ms=100)
-    return broker.url(topic)
 
 
 def test_poison_is_rejected_by_offset_and_its_neighbours_are_kept(broker):
@@ -161,8 +159,44 @@ def test_every_wire_format_of_a_registry_that_is_down_at_first(broker, registry)
     ]
     chunks = read_all(topic_with(broker, values), **registry.options)
     assert column(chunks) == list(range(7)) and rows(chunks)[1]["place"] == {"lat": 0.5}
-    unknown, protobuf, cut = (row["reason"] for row in rejected(chunks))
-    assert "schema 9" in unknown and "Protobuf" in protobuf and "not Avro" in cut
+    unknown, other, cut = (row["reason"] for row in rejected(chunks))
+    assert "schema 9" in unknown and "XML" in other and "not Avro" in cut
+
+
+def test_a_stray_that_only_looks_marked_is_rejected_by_a_registry_without_guids(broker, registry):
+    registry.routes.remove("/schemas/guids")
+    strays = [b"\1" + b"stray value of some length", prefixed(2**31 + 5, b"\2"), b"\1"]
+    values = [value for n, stray in enumerate(strays) for value in (stray, prefixed(1, avro(FIRST, {"n": n})))]
+    chunks = read_all(topic_with(broker, values), **registry.options)
+    assert column(chunks) == [0, 1, 2] and len(rejected(chunks)) == 3
+
+
+def test_an_id_is_looked_up_in_the_context_of_its_topic(broker, registry):
+    first, second = (topic_with(broker, [prefixed(2, avro("long", n) + b"\0")]) for n in (1, 2))
+    topic = second.rpartition("/")[2]
+    registry.entries["/schemas/ids/2", f"{topic}-value"] = {
+        "subject": f":.east:{topic}-value",
+        "schema": json.dumps(record("Other", m="long", place="Place")),
+        "references": [{"name": "Place", "subject": "a/b", "version": 3}],
+    }
+    registry.entries["/subjects/%3A.east%3Aa%2Fb/versions/3"] = {"schema": json.dumps(record("Place", floor="int"))}
+    found = rows(read_all(f"{first},{topic}", **registry.options))
+    assert [{key: value for key, value in row.items() if value} for row in found] in (
+        [{"n": 1}, {"m": 2, "place": {"floor": 0}}],
+        [{"m": 2, "place": {"floor": 0}}, {"n": 1}],
+    )
+
+
+def test_a_registry_that_is_down_is_reported_and_rejects_nothing(broker, registry):
+    registry.outages = 10**6
+    url = topic_with(broker, [prefixed(1, avro(FIRST, {"n": 1}))])
+    with closing(KafkaSource(url, KafkaOptions(broker_timeout=60, **registry.options))) as source:
+        chunks = source.read({})
+        seen = until(chunks, lambda seen: seen and seen[-1].trouble)
+        assert "Schema Registry" in seen[-1].trouble and not any(chunk.caught_up for chunk in seen)
+        registry.outages = 0
+        seen += until(chunks, lambda seen: seen and seen[-1].caught_up)
+    assert column(seen) == [1] and not rejected(seen) and seen[-1].trouble is None
 
 
 def test_a_registry_behind_tls_is_verified(broker, registry):
