@@ -76,6 +76,7 @@ PARTS = {
     "history": lambda data: (run("history_speed", "month"), run("history_speed", "shuffled")),
     "methods": lambda data: run("macro_speed", **ONE_THREAD),
     "files": lambda data: run("files"),
+    "templates": lambda data: run("templates", "--data", data),
     "cli": lambda data: run("cli_speed"),
     "kafka": kafka,
     "server": lambda data: run("server_speed"),
