@@ -32,6 +32,13 @@ class Location:
         bucket = self.origin.partition("://")[2]
         return f"{self.origin}/{path.removeprefix(bucket + '/').lstrip('/') if path != bucket else ''}"
 
+    def path_of(self, name: str) -> str:
+        """The inverse of `name`."""
+        bucket = self.origin.partition("://")[2]
+        if not name.startswith(f"{self.origin}/") or not self.origin:
+            return name
+        return (bucket if f"{self.path}/".startswith(f"{bucket}/") else "") + name.removeprefix(self.origin)
+
     def failure(self, verb: str, path: str, error: Exception) -> SourceError:
         cause = str(error)
         for secret in self.secrets:

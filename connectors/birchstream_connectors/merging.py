@@ -56,6 +56,7 @@ class _Held(NamedTuple):
 class _Lane:
     """What is held of one stream."""
 
+    not_before: int
     state: State = "behind"
     held: deque[_Held] = field(default_factory=deque)
     rows: int = 0
@@ -120,6 +121,9 @@ class Merger:
         """How many streams have not ended, or have something left to take."""
         return len(self._lanes)
 
+    def __contains__(self, stream: str) -> bool:
+        return stream in self._lanes
+
     @property
     def rows(self) -> int:
         """How many rows are held."""
@@ -139,9 +143,13 @@ class Merger:
     def caught_up(self) -> bool:
         return all(lane.state in ("caught up", "ended") and not lane.held for lane in self._lanes.values())
 
-    def mark(self, stream: str, state: State) -> None:
-        """Say whether more of a stream is to be expected. The first call introduces it."""
-        lane = self._lanes.setdefault(stream, _Lane())
+    def mark(self, stream: str, state: State, not_before: int = UNKNOWN_TIME) -> None:
+        """Say whether more of a stream is to be expected. The first call introduces it.
+
+        `not_before` is what `take` was told of it, and keeps the order the same however early it is introduced.
+        """
+        if (lane := self._lanes.get(stream)) is None:
+            lane = self._lanes[stream] = _Lane(not_before)
         lane.state = state
         if state == "ended" and not lane.held:
             del self._lanes[stream]
@@ -189,6 +197,8 @@ class Merger:
         `before` is the time at which streams start that have not been introduced yet.
         """
         lanes = dict(sorted(self._lanes.items()))
+        if not lanes:
+            return None
         if before is None and len(lanes) == 1:
             chunk = self._pass_on(*lanes.values())
         elif any(lanes[stream].state == "behind" for stream in self.wanted()):
@@ -222,7 +232,7 @@ class Merger:
             if lane.state == "behind":
                 limits.append((own[-1] if len(own) else UNKNOWN_TIME, rank))
         most = rows_per_chunk(self.size / max(1, self.rows))
-        sample = np.concatenate([own[SAMPLING - 1 :: SAMPLING] for own in keys] or [[]])
+        sample = np.concatenate([own[SAMPLING - 1 :: SAMPLING] for own in keys])
         if len(sample) > (enough := most // SAMPLING):  # to sort little more than is taken
             limits.append((np.partition(sample, enough)[enough], len(lanes)))
         time, last = min(limits)
@@ -230,7 +240,7 @@ class Merger:
             own[: lane.whole(min(most, int(np.searchsorted(own, time, "right" if rank <= last else "left"))))]
             for rank, (lane, own) in enumerate(zip(lanes, keys, strict=True))
         ]
-        together = np.concatenate(keys or [[]])
+        together = np.concatenate(keys)
         order = np.argsort(together, kind="stable")
         ranks = np.repeat(np.arange(len(lanes)), [len(own) for own in keys])[order]
         counts = list(map(_Lane.whole, lanes, np.bincount(ranks[:most], minlength=len(lanes)).tolist()))
@@ -246,7 +256,7 @@ class Merger:
     def _keys(self, lane: _Lane) -> np.ndarray:
         if lane.untimed or lane.keys is None:
             lane.times = np.concatenate([lane.times, *map(self.times_of, lane.untimed)])
-            lane.keys, lane.untimed = sort_keys(lane.times), []
+            lane.keys, lane.untimed = np.maximum(sort_keys(lane.times), lane.not_before), []
             lane.offsets = np.concatenate([lane.offsets[:0], *(held.chunk.offsets for held in lane.held)])
             if (lane.offsets[1:] == lane.offsets[:-1]).any():
                 lane.keys = lane.keys[np.searchsorted(lane.offsets, lane.offsets)]

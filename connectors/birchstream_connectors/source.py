@@ -26,6 +26,10 @@ class SourceError(Exception):
     """A source or sink failed for a cause that the message names."""
 
 
+class Unread(SourceError):
+    """A source has given all that it can, but some of its files could not be read."""
+
+
 @dataclass(frozen=True)
 class Chunk:
     """The next records of a source. A chunk without any is a heartbeat, and may still move `positions`.
@@ -75,10 +79,13 @@ class Chunk:
         """For each rejected record, how many of the table's rows came before it."""
         if self.places is not None:
             return self.places
+        return np.searchsorted(self.offsets, self.rejected_offsets())
+
+    def rejected_offsets(self) -> np.ndarray:
         if not len(self.rejected):
             return np.empty(0, np.int64)
         numbers = pc.struct_field(pc.extract_regex(self.rejected["position"], r"(?P<offset>\d{1,18})$"), [0])
-        return np.searchsorted(self.offsets, numbers.cast(pa.int64()).fill_null(0).to_numpy())
+        return numbers.cast(pa.int64()).fill_null(0).to_numpy()
 
     def cut(self, count: int) -> tuple["Chunk", "Chunk"]:
         """The first `count` rows with the rejected records before the next, and the rest.

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from birchstream_connectors import SourceOptions, open_source
+from birchstream_connectors.source import advance
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Read:
         self.rows += chunk.table.to_pylist()
         self.offsets += chunk.offsets.tolist()
         self.rejected += chunk.rejected.to_pylist()
-        self.positions |= json.loads(json.dumps(chunk.positions))
+        advance(self.positions, json.loads(json.dumps(chunk.positions)))
         return self
 
     def column(self, name):

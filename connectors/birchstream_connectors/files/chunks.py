@@ -13,11 +13,11 @@ READ_ERRORS = (OSError, EOFError, UnicodeError, lzma.LZMAError, pa.ArrowExceptio
 """What libraries raise for a file that is missing, damaged or cut short."""
 
 
-def chunk_of(name: str, piece: Piece, positions: Positions, progress: float | None = None) -> Chunk:
+def chunk_of(name: str, piece: Piece, positions: Positions) -> Chunk:
     if piece.table.num_columns > MAX_COLUMNS:
         raise SourceError(f"{name} has {piece.table.num_columns:,} columns; the limit is {MAX_COLUMNS:,}")
-    return Chunk(plain(piece.table), name, piece.offsets, positions, piece.rejected, progress=progress)
+    return Chunk(plain(piece.table), name, piece.offsets, positions, piece.rejected)
 
 
-def heartbeat(positions: Positions | None = None, progress: float | None = None) -> Chunk:
-    return Chunk(pa.table({}), positions=positions or {}, progress=progress)
+def heartbeat() -> Chunk:
+    return Chunk(pa.table({}))

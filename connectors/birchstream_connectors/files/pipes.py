@@ -1,10 +1,12 @@
 """Streams that cannot seek."""
 
+import codecs
 import io
 import time
 from typing import Any
 
 from birchstream_connectors.background import PATIENCE, Ended
+from birchstream_connectors.source import SourceError
 
 
 class Peekable(io.RawIOBase):
@@ -47,6 +49,27 @@ def peek(stream: Any, size: int) -> bytes:
     head = stream.read(size)
     stream.seek(0)
     return head
+
+
+def as_utf8(stream: Any, name: str, encoding: str, *, whole: bool) -> Any:
+    """A stream of text in UTF-8. Unless it is `whole`, it may end within a character."""
+    return stream if codecs.lookup(encoding).name.startswith("utf-8") else _Recoded(stream, name, encoding, whole)
+
+
+class _Recoded(Peekable):
+    def __init__(self, stream: Any, name: str, encoding: str, whole: bool) -> None:
+        super().__init__(stream)
+        self._name, self._decoder, self._whole = name, codecs.getincrementaldecoder(encoding)(), whole
+
+    def _some(self, size: int) -> bytes:
+        while True:
+            data = getattr(self._stream, "read1", self._stream.read)(size)
+            try:
+                text = self._decoder.decode(data, self._whole and not data)
+            except UnicodeError as error:
+                raise SourceError(f"{self._name} does not match --encoding: {error}") from None
+            if text or not data:
+                return text.encode()
 
 
 class Pipe(Peekable):

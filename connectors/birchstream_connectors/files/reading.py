@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,31 +18,32 @@ Cursor = dict[str, Any]
 
 
 class Changed(SourceError):
-    """A file is not the one that its cursor was taken in. Raised before any of it is read."""
+    """A file was truncated or rewritten while it was open."""
+
+    def __init__(self) -> None:
+        super().__init__("it changed while it was being read")
 
 
 @dataclass(frozen=True)
 class Reading:
     name: str
     stream: Any
-    """The decompressed bytes, from their start."""
+    """The content from its start: decompressed, and if it is text, in UTF-8."""
     options: SourceOptions
     cursor: Cursor = field(default_factory=dict)
     seekable: bool = False
-    trusted: bool = False
-    """Whether a quick check will do that the bytes before `cursor` are still the same."""
     growing: bool = False
     """Whether the last line may be half written."""
     live: bool = False
     """Whether records are wanted as soon as they arrive."""
     groups: slice = field(default_factory=lambda: slice(0, None, 1))
     """The row groups to read."""
-
-    def changed(self, how: str = "has changed, and not only by growing,") -> Changed:
-        return Changed(
-            f"{self.name} {how} since {self.cursor['rows']:,} of its rows were read. "
-            "Give the new file another name, or use a new store."
-        )
+    salt: int = 0
+    """What the hash in a text cursor's key starts from."""
+    readers: Callable[[], int] = lambda: 1
+    """How many files are being read together. Each makes its pieces that much smaller."""
+    cut_off: Callable[[], bool] = lambda: False
+    """Whether the stream was ended in the middle of a line."""
 
     @contextmanager
     def random_access(self) -> Iterator[Any]:

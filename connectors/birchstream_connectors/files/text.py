@@ -4,12 +4,14 @@ import codecs
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
-from birchstream_connectors.files.reading import Cursor, Piece, Reading
+from birchstream_connectors.files import samples
+from birchstream_connectors.files.reading import Changed, Cursor, Piece, Reading
 from birchstream_connectors.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_RECORD_BYTES, RAW_BYTES
 from birchstream_connectors.records import TOO_LONG, rejections
 from birchstream_connectors.source import SourceError
@@ -17,6 +19,9 @@ from birchstream_connectors.source import SourceError
 SAMPLE_BYTES = 1 << 16
 SAMPLE_LINES = 30
 TAIL_BYTES = 4096
+KEY_BYTES = 4096
+"""How much of the first record a key covers."""
+FIRST_RECORD = re.compile(rb"\s*[^\r\n]*")
 LINE_END = re.compile(rb"\r\n?|\n")
 
 
@@ -42,14 +47,16 @@ class Text:
         self.window = b""
         self.ended = False
         self._offset = self._line = self._rows = self._checksum = self._sample_size = self._head = 0
-        self._tail = b""
-        encoding = codecs.lookup(reading.options.encoding).name
-        self._decoder = None if encoding.startswith("utf-8") else codecs.getincrementaldecoder(encoding)()
+        self._tail = self._opening = b""
+        self._start, self._key = reading.cursor.get("start", 0), reading.cursor.get("key")
+        self._samples = samples.unpacked(reading.cursor.get("samples", ""))
+        self.dry = False
+        """Whether the window has all that there is just now."""
 
     @property
     def final(self) -> bool:
         """Whether the window's last line is whole even without a line end."""
-        return self.ended and not self.reading.growing
+        return self.ended and not self.reading.growing and not self.reading.cut_off()
 
     def sample(self, enough: Callable[[bytes], bool], titles: int = 0) -> bytes | None:
         """The first lines, the same ones on resuming; None while too few are written to judge the file by."""
@@ -57,7 +64,7 @@ class Text:
             while len(self.window) < size and not self.ended:
                 self._fill(size - len(self.window))
             if crc32c(self.window[:size]) != self.reading.cursor["head"]:
-                raise self.reading.changed()
+                raise Changed
         while not size:
             self._fill(max(SAMPLE_BYTES, len(self.window)))
             ends = [match.end() for match in LINE_END.finditer(self.window)]
@@ -88,10 +95,11 @@ class Text:
             self._resume()
         else:
             skip_bytes += len(codecs.BOM_UTF8) * self.window.startswith(codecs.BOM_UTF8)
+            self._start = skip_bytes
             self._consume(skip_bytes, len(LINE_END.findall(self.window[:skip_bytes])))
         if self._offset > len(codecs.BOM_UTF8) and not self._tail.endswith((b"\n", b"\r")):
             yield from self._reject_line("the rest of a line that an earlier run read half written; use --follow")
-        wanted, starved = 1 << 20, False
+        wanted, starved = min(1 << 20, CHUNK_BYTES // self.reading.readers()), False
         while True:
             if not self.ended and (starved or (len(self.window) < wanted // 2 and not self.reading.live)):
                 self._fill(max(wanted - len(self.window), len(self.window)))
@@ -101,30 +109,44 @@ class Text:
                 first = self._line + 1
                 rejected = rejections(self.reading.name, parsed.bad_lines + first, parsed.reasons, parsed.raws)
                 self._rows += parsed.table.num_rows + rejected.num_rows
+                self._note(parsed.size)
                 self._consume(parsed.size, parsed.n_lines)
                 wanted = min(CHUNK_BYTES, int(0.95 * CHUNK_ROWS * parsed.size / max(parsed.n_lines, 1)))
-                yield Piece(parsed.table, parsed.lines + first, self._cursor(), rejected)
+                wanted = max(SAMPLE_BYTES, wanted // self.reading.readers())
+                if self._rows:
+                    yield Piece(parsed.table, parsed.lines + first, self._cursor(), rejected)
             elif len(self.window) > MAX_RECORD_BYTES:
                 yield from self._reject_line(TOO_LONG)
             elif self.ended:
+                if self.reading.cut_off():
+                    yield from self._reject_line("the run was stopped before the rest of this line had arrived")
                 return
 
     def _fill(self, size: int) -> None:
-        stream = self.reading.stream
-        if self.reading.seekable and self._decoder is None and len(self.window) < size:
-            # To read a short remainder again is cheaper than to copy the new bytes behind it.
-            stream.seek(self._offset)
-            size, self.window = size + len(self.window), b""
-        data = stream.read1(size) if self.reading.live else stream.read(size)
-        self.ended = not data or (len(data) < size and not self.reading.live)
-        if self._decoder is not None:
-            try:
-                data = self._decoder.decode(data, self.final).encode()
-            except UnicodeError as error:
-                raise SourceError(f"{self.reading.name} does not match --encoding: {error}") from None
-        self.window += data
+        stream, live = self.reading.stream, self.reading.live
+        if not self.reading.seekable:
+            data = stream.read1(size) if live else stream.read(size)
+            self.window, self.dry = self.window + data, len(data) < size
+            self.ended = not data or (self.dry and not live)
+            return
+        # To read the remainder again is cheaper than to copy the new bytes behind it.
+        stream.seek(self._offset)
+        data = stream.read(len(self.window) + size)
+        # Checked afterwards: a log can be truncated, and fill up again, at any moment.
+        stream.seek(self._offset - len(self._tail))
+        if stream.read(len(self._tail)) != self._tail or not data.startswith(self.window):
+            raise Changed
+        self.ended = self.dry = len(data) < len(self.window) + size
+        self.window = data
+
+    def _note(self, size: int) -> None:
+        """Sample the records that are about to be consumed."""
+        if not self.reading.live:
+            self._samples = samples.with_lines(self._samples, self.window, size, self._offset, self._start)
 
     def _consume(self, size: int, n_lines: int) -> None:
+        if self._key is None:
+            self._opening += self.window[: max(0, min(size, self._start + KEY_BYTES - self._offset))]
         self._checksum = crc32c(memoryview(self.window)[:size], self._checksum)
         self._tail = (self._tail + self.window[max(0, size - TAIL_BYTES) : size])[-TAIL_BYTES:]
         self.window = self.window[size:]
@@ -132,6 +154,8 @@ class Text:
         self._line += n_lines
 
     def _cursor(self) -> Cursor:
+        if self._key is None and (first := FIRST_RECORD.match(self._opening, self._start)):
+            self._key = first.end() << 32 | crc32(self._opening[: first.end()], self.reading.salt)
         return {
             "rows": self._rows,
             "lines": self._line,
@@ -140,23 +164,22 @@ class Text:
             "tail": crc32c(self._tail),
             "sample": self._sample_size,
             "head": self._head,
+            "key": self._key,
+            "start": self._start,
+            "samples": samples.packed(self._samples),
         }
 
     def _resume(self) -> None:
-        """Go to the cursor, and make sure that what lies before it is what was read."""
-        reading, cursor = self.reading, self.reading.cursor
-        jump = reading.trusted and reading.seekable and self._decoder is None
-        if jump:
-            self._offset = min(max(0, cursor["bytes"] - TAIL_BYTES), reading.stream.size())
-            reading.stream.seek(self._offset)
-            self.window, self.ended = b"", False
+        """Go to the cursor, and make sure that the bytes just before it are still those that were read."""
+        cursor = self.reading.cursor
+        if self.reading.seekable:
+            self._offset, self.window, self.ended = max(0, cursor["bytes"] - TAIL_BYTES), b"", False
         while self._offset < cursor["bytes"] and (self.window or not self.ended):
             if not self.window:
                 self._fill(min(CHUNK_BYTES, cursor["bytes"] - self._offset))
             self._consume(min(len(self.window), cursor["bytes"] - self._offset), 0)
-        same = crc32c(self._tail) == cursor["tail"] and (jump or self._checksum == cursor["checksum"])
-        if not same or self._offset != cursor["bytes"]:
-            raise reading.changed()
+        if crc32c(self._tail) != cursor["tail"] or self._offset != cursor["bytes"]:
+            raise Changed
         self._rows, self._line, self._checksum = cursor["rows"], cursor["lines"], cursor["checksum"]
 
     def _reject_line(self, reason: str) -> Iterator[Piece]:
@@ -172,7 +195,7 @@ class Text:
             self._fill(1 << 20)
         line = self._line + 1
         self._line += end is not None
-        if raw.strip() and (end or self.final):
+        if raw.strip() and (end or not self.reading.growing):
             self._rows += 1
             rejected = rejections(self.reading.name, [line], [reason], pa.array([raw], pa.large_binary()))
             yield Piece(pa.table({}), np.empty(0, np.int64), self._cursor(), rejected)

@@ -4,6 +4,7 @@ import lzma
 import os
 import shutil
 from contextlib import closing
+from datetime import datetime
 from itertools import islice
 
 import numpy as np
@@ -72,9 +73,12 @@ def test_a_touched_file_is_skipped_and_a_changed_one_refused(tmp_path, name):
     assert read(path, positions).chunks == []
     os.utime(path, (1, 1))
     assert read(path, positions).rows == []
-    for other in ([*numbers[:15_000], 99_999, *numbers[15_001:]], numbers[:-1], [5, *numbers], []):
+    middle = [*numbers[:15_000], 99_999, *numbers[15_001:]]
+    for other in (middle, [5, *numbers], numbers[1:], [7, *numbers[1:], 8], [*numbers[:-1], 9]):
         with pytest.raises(SourceError, match="has changed"):
             read(write(path, other), positions)
+    assert read(write(path, []), positions).rows == []
+    assert read(write(path, [1, 2]), positions).column("n") == [1, 2]
 
 
 def test_an_edit_of_one_byte_in_a_large_file_is_noticed(tmp_path):
@@ -144,7 +148,7 @@ def test_another_file_of_the_same_size_and_time_is_new(tmp_path, name):
     for path in (gone, other):
         os.utime(path, (1, 1))
     positions = read(gone).positions
-    assert read(shutil.copy2(gone, tmp_path / f"copy-{name}"), positions).column("n") == [1, 2]
+    assert read(shutil.copy2(gone, tmp_path / f"copy-{name}"), positions).rows == []
     gone.unlink()
     assert read(other, positions).column("n") == [1, 3]
 
@@ -233,6 +237,38 @@ def test_folders_and_globs(tmp_path):
             open_source(tmp_path / spec)
 
 
+def test_only_notes_and_unfinished_files_are_passed_over_and_each_is_reported(tmp_path, caplog):
+    names = ["_default/x.jsonl", "changelog.jsonl", "license/2026.jsonl", "notice.jsonl"]
+    for number, name in enumerate([*names, "_temporary/x.jsonl"]):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write(tmp_path / name, [number])
+    others = ["LICENSE", "_metadata", ".hidden.csv", "plot.png"]
+    for name in others:
+        (tmp_path / name).write_text("n\n9\n")
+    assert read(tmp_path).column("n") == [0, 1, 2, 3]
+    assert [caplog.text.count(f"passing over {tmp_path / name}:") for name in [*others, "_temporary"]] == [1] * 5
+    assert read(f"{tmp_path}/**/*.jsonl").column("n") == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("marker", "kind"),
+    [("_delta_log/0.json", "Delta Lake"), (".hoodie/a", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
+)
+@pytest.mark.parametrize("spec", ["", "table", "table/data/day=1", "table/**/*.parquet"])
+def test_a_lake_table_is_refused(tmp_path, marker, kind, spec):
+    for name in (marker, "data/day=1/t.parquet"):
+        (tmp_path / "table" / name).parent.mkdir(parents=True)
+        write(tmp_path / "t.parquet", [1]).rename(tmp_path / "table" / name)
+    with pytest.raises(SourceError, match=f"table is an? {kind} table.*Export its live rows"):
+        read(tmp_path / spec)
+
+
+def test_old_parquet_timestamps_keep_far_dates(tmp_path):
+    moments = [datetime(9999, 12, 31), datetime(2026, 3, 14, 9, 0, 0, 5)]
+    pq.write_table(pa.table({"t": moments}), tmp_path / "t.parquet", use_deprecated_int96_timestamps=True)
+    assert read(tmp_path).column("t") == moments
+
+
 def test_a_store_is_no_source_but_a_folder_with_another_manifest_is(tmp_path):
     write(tmp_path / "t.csv", [1])
     (tmp_path / "manifest.json").write_text('{"files": ["t.csv"]}')
@@ -280,5 +316,5 @@ def test_following_a_folder(tmp_path):
         assert (result.column("x"), result.rejected) == ([0.5, 0.25, 0.5], [])
         assert read(tmp_path, result.positions).rows == []
         (tmp_path / "a.csv").write_text("n,x\n7,7\n8,8\n9,9\n10,10\n")
-        with pytest.raises(SourceError, match="has changed"):
-            arrived()
+        assert arrived() == [1, 2, 3, 7, 8, 9, 10]
+        assert result.chunks[-1].caught_up and not any(chunk.trouble for chunk in result.chunks)

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from birchstream_connectors import open_source
+from birchstream_connectors.source import drain as start_draining
 from tests.connectors.files.test_file_source import NAMES, write
 from tests.connectors.reading import Read, drain, read
 
@@ -48,6 +49,31 @@ def test_files_and_a_pipe_are_one_source_that_cannot_be_replayed(tmp_path, stdin
     source = open_source(["-", write(tmp_path / "t.parquet", [1])])
     assert not source.replayable
     assert drain(source).column("n") == [1, 2]
+
+
+@pytest.mark.parametrize("with_a_file", [False, True])
+def test_a_drained_pipe_gives_every_row_that_it_took(tmp_path, stdin, with_a_file):
+    content = b"n,x\n" + b"".join(b"%d,0.5\n" % n for n in range(3_000_000))
+    writer = threading.Thread(target=lambda: (stdin.write(content), stdin.close()), daemon=True)
+    writer.start()
+    specs, rows = ["-", *[write(tmp_path / "t.csv", [])] * with_a_file], 0
+    with closing(open_source(specs)) as source:
+        for chunk in source.read({}):
+            rows += chunk.table.num_rows
+            assert not chunk.rejected and (not rows or start_draining(source))
+    left = sys.stdin.buffer.read()
+    assert left.startswith(b"%d,0.5\n" % rows) and left.count(b"\n") == 3_000_000 - rows
+
+
+def test_a_line_that_a_stop_cuts_off_is_rejected(stdin):
+    stdin.write(b"n,x\n1,2\n3,4")
+    stdin.flush()
+    result = Read({})
+    with closing(open_source("-")) as source:
+        for chunk in source.read({}):
+            if result.take(chunk).rows:
+                start_draining(source)
+    assert (result.column("n"), result.bad_lines) == ([1], [3])
 
 
 def test_a_named_pipe(tmp_path):

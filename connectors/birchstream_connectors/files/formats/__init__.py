@@ -26,7 +26,8 @@ FORMATS = {
     "tsv": Format("delimited", ("tsv", "tab")),
     "jsonl": Format("json_lines", ("jsonl", "ndjson", "json", "jsonlines")),
 }
-EXTENSIONS = {"", "txt", "log", "dat", "data"}.union(*(entry.extensions for entry in FORMATS.values()))
+FORMAT_EXTENSIONS = {name for entry in FORMATS.values() for name in entry.extensions}
+EXTENSIONS = FORMAT_EXTENSIONS | {"", "txt", "log", "dat", "data"}
 """What is read from a folder."""
 
 CODECS = {

@@ -23,7 +23,7 @@ def read(reading: Reading) -> Iterator[Piece]:
             batches = pa.ipc.open_stream(reading.stream)
         size, n_bytes = reading.stream.size() if reading.seekable else None, 0
         row, done = 0, reading.cursor.get("rows", 0)
-        for table in _gathered(batches, 1 if reading.live else MAX_BATCHES):
+        for table in _gathered(batches, 1 if reading.live or reading.readers() > 4 else MAX_BATCHES):
             skipped = min(max(0, done - row), table.num_rows)
             row, n_bytes = row + skipped, n_bytes + table.nbytes
             for part in slices(table.slice(skipped)):

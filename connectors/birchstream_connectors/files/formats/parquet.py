@@ -10,6 +10,7 @@ from birchstream_connectors.files.reading import Piece, Reading
 from birchstream_connectors.limits import CHUNK_BYTES
 from birchstream_connectors.tables import rows_per_chunk
 
+LEAST_ROWS = 1024
 PANDAS_INDEX = "__index_level_0__"
 
 
@@ -17,8 +18,14 @@ def read(reading: Reading) -> Iterator[Piece]:
     with reading.random_access() as source:
         width = pq.read_metadata(source).num_columns
         # Without a buffer size, and with pre-buffering, whole row groups are held in memory.
-        buffer_size = max(4096, min(1 << 20, CHUNK_BYTES // max(width, 1)))
-        file = pq.ParquetFile(source, pre_buffer=False, buffer_size=buffer_size, page_checksum_verification=True)
+        buffer_size = max(4096, min(1 << 20, CHUNK_BYTES // max(width * reading.readers(), 1)))
+        file = pq.ParquetFile(
+            source,
+            pre_buffer=False,
+            buffer_size=buffer_size,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # in nanoseconds, dates past 2262 wrap around
+        )
         sizes = np.array([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)], np.int64)
         first_rows = np.cumsum(sizes) - sizes
         groups = np.arange(len(sizes))[reading.groups]
@@ -29,7 +36,12 @@ def read(reading: Reading) -> Iterator[Piece]:
             return
         row = int(ends[-1] - sizes[left].sum())
         batch_size = rows_per_chunk(_row_bytes(file.metadata.row_group(left[0])))
-        for batch in file.iter_batches(batch_size, left.tolist()):
+
+        def portion() -> int:
+            return max(batch_size // reading.readers(), min(batch_size, LEAST_ROWS))
+
+        for batch in file.iter_batches(portion(), left.tolist()):
+            file.reader.set_batch_size(portion())
             start, row = row, row + batch.num_rows
             if row <= done:
                 continue
