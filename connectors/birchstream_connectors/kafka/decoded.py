@@ -23,7 +23,7 @@ def by_key(keys: pa.LargeBinaryArray) -> Iterator[tuple[bytes, np.ndarray]]:
 
 def merged(parts: list[tuple[np.ndarray, Decoded]]) -> Decoded:
     """Put the results for subsets of the values, each with its indices, back in the values' order."""
-    if len(parts) == 1:
+    if len(parts := [part for part in parts if len(part[0])] or parts) == 1:
         return parts[0][1]
     kept = np.concatenate([indices[part.kept] for indices, part in parts])
     bad = np.concatenate([indices[part.bad] for indices, part in parts])

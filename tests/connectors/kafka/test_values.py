@@ -102,6 +102,21 @@ def test_arrow_values(broker):
     assert [row["reason"][:19] for row in rejected(chunks)] == ["not valid Arrow IPC"]
 
 
+def test_arrow_values_of_one_schema_are_read_together_as_each_is_alone(monkeypatch):
+    tables = [
+        pa.table({"n": pa.array(range(size), pa.int64()), "text": pa.array(["é"] * size, pa.string())})
+        for size in (3, 0, 1, 70)
+    ]
+    two_batches, without_end = ipc(pa.concat_tables(tables)), ipc(tables[0])[:-8]
+    odd = [ipc(tables[3], compression="lz4"), ipc(tables[0])[:-16], ipc(pa.table({"n": [9]})), b""]
+    values = pa.array([*odd[:2], *map(ipc, tables), two_batches, without_end, *odd[2:]], pa.large_binary())
+    alone, read, calls = arrow_values._read_each(values), arrow_values._read, []
+    monkeypatch.setattr(arrow_values, "_read", lambda value: calls.append(value.to_pybytes()) or read(value))
+    together = arrow_values.decode_arrow(values)
+    assert calls == odd and together.table == alone.table and together.reasons == alone.reasons
+    assert (together.kept.tolist(), together.bad.tolist()) == (alone.kept.tolist(), [1, 9])
+
+
 def test_arrow_values_that_expand_come_a_few_at_a_time(broker, monkeypatch):
     monkeypatch.setattr(arrow_values, "MAX_CELLS", 2500)
     tables = [pa.table({"n": range(start, start + 1000)}) for start in range(0, 20_000, 1000)]
