@@ -8,7 +8,7 @@ import pyarrow as pa
 from birchstream_connectors.kafka import arrow_scan
 from birchstream_connectors.kafka.arrow_size import FILE_MAGIC, expanded_size
 from birchstream_connectors.kafka.decoded import merged
-from birchstream_connectors.limits import MAX_CELLS, MAX_EXPANDED_BYTES
+from birchstream_connectors.limits import CHUNK_BYTES, MAX_CELLS, MAX_EXPANDED_BYTES
 from birchstream_connectors.records import Decoded, unpack
 from birchstream_connectors.schemas import stack
 from birchstream_connectors.tables import plain
@@ -50,7 +50,7 @@ def _read_each(values: pa.LargeBinaryArray) -> Decoded:
     tables, rows, bad, reasons = [], np.zeros(len(values), np.int64), [], []
     cells = size = 0
     for index, value in enumerate(values):
-        if cells > MAX_CELLS or size > MAX_EXPANDED_BYTES:
+        if cells > MAX_CELLS or size > CHUNK_BYTES:
             raise TooMuch
         try:
             tables.append(_read(value.as_buffer()))

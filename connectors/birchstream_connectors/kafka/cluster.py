@@ -1,5 +1,6 @@
 """The questions that sources and sinks put to a cluster."""
 
+import random
 import threading
 import time
 from collections import defaultdict
@@ -105,6 +106,10 @@ class Cluster:
                 self._brokers = brokers[index:] + brokers[:index]
                 return response
         raise Unavailable("; ".join(failures[:3]))
+
+    def shuffle(self) -> None:
+        """Put the next questions to another broker. One that is cut off from its cluster gives old answers for ever."""
+        self._brokers = random.sample(self._brokers, len(self._brokers))
 
     def patiently(self, attempt: Callable[[], Result], seconds: float | None = None) -> Result:
         """Repeat `attempt` through passing failures, by default for the time allowed at the start."""

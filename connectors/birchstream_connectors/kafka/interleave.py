@@ -118,8 +118,10 @@ class Interleaver:
             return False
         piece, job = stream.decoding.popleft()
         if isinstance(job.exception(), TooMuch):
-            halves = piece.split(len(piece.records) // 2)
-            stream.decoding.extendleft(self._start(stream, half) for half in reversed(halves))
+            # The rest waits undecoded, or it would all expand at once after all.
+            later = [piece for piece, _ in stream.decoding]
+            stream.decoding.clear()
+            stream.cursor.pieces.extendleft(reversed([*piece.split(len(piece.records) // 2), *later]))
             return False
         chunk, tombstones = job.result()
         self._merger.add(chunk, partial(_positions, name, piece.position), tombstones)

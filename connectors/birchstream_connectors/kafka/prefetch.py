@@ -31,7 +31,7 @@ BACKLOG_SECONDS = 5.0
 """The wait for records that are known to exist. Kafka before 3.8 gives a read from tiered storage only this long."""
 LINGER_SECONDS, MAX_LINGER_SECONDS = 0.01, 0.25
 """The pause for each partition that the last fetch had records of. It lets a trickle gather into chunks."""
-SURVEY_SECONDS, RETRY_SECONDS = 2.0, 0.25
+SURVEY_SECONDS, RETRY_SECONDS, SHUFFLE_SECONDS = 2.0, 0.25, 10.0
 NAMED_PARTITIONS, NAMED_REASONS = 8, 3
 
 
@@ -52,7 +52,7 @@ class Prefetcher:
         self._jobs: dict[Broker, _Job] = {}
         self._asked_at: dict[Broker, float] = {}
         self._survey: Future | None = None
-        self._surveyed_at = time.monotonic()
+        self._surveyed_at = self._shuffled_at = time.monotonic()
         self._outage = Outage(cluster.name, grace=0)
 
     def collect(self) -> None:
@@ -84,6 +84,9 @@ class Prefetcher:
         active = self._active()
         every = RETRY_SECONDS if any(cursor.resting for cursor in active) else SURVEY_SECONDS
         if self._survey is None and time.monotonic() - self._surveyed_at >= every:
+            if time.monotonic() - self._shuffled_at >= SHUFFLE_SECONDS:
+                self._cluster.shuffle()
+                self._shuffled_at = time.monotonic()
             self._survey, self._surveyed_at = self._submit(self._partitions), time.monotonic()
         pause = POLL_SECONDS
         for leader, cursors in grouped((c for c in active if not c.resting), lambda c: c.partition.leader).items():
@@ -188,6 +191,7 @@ class Prefetcher:
                 continue
             cursor = self.cursors[str(found)]
             known = cursor.partition
-            if (found, found.leader, found.epoch) != (known, known.leader, known.epoch):
+            outdated = found == known and 0 <= found.epoch < known.epoch
+            if (found, found.leader, found.epoch) != (known, known.leader, known.epoch) and not outdated:
                 cursor.partition, cursor.located = found, False
             cursor.gone = cursor.resting = False

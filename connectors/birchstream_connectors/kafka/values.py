@@ -55,7 +55,7 @@ class ValueDecoder:
             if len(indices := np.flatnonzero((firsts == first) & (sizes >= size))):
                 plain[indices] = False
                 yield from ((indices[some], part) for some, part in self._prefixed(values.take(indices), size, topic))
-        if self._format == "auto" and not self._by_file:
+        if self._format == "auto":
             arrow = np.logical_or.reduce([np.asarray(pc.starts_with(values, magic)) for magic in ARROW_MAGICS])
             if arrow.any():
                 plain &= ~arrow

@@ -4,6 +4,7 @@ import subprocess
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import confluent_kafka
@@ -404,6 +405,30 @@ def test_the_errors_that_the_java_consumer_retries(broker, monkeypatch):
     codes.append(29)
     with pytest.raises(SourceError, match="TOPIC_AUTHORIZATION_FAILED"):
         read_all(broker.url(topic))
+
+
+def test_a_late_answer_from_a_former_leader_is_not_read_twice(broker, monkeypatch):
+    """The survey names the same broker by another address while the first fetch is under way."""
+    topic, partitions, fetches, moved = broker.create_topic(), Cluster.partitions, [], threading.Event()
+    produce(broker, topic, events(10))
+
+    def surveyed(*call):
+        found = partitions(*call)
+        return [replace(p, leader=p.leader._replace(host="localhost")) for p in found] if fetches else found
+
+    def hold(request, part):
+        fetches.append(request)
+        if len(fetches) == 1:
+            produce(broker, topic, events(10, 20))
+            assert moved.wait(30)
+        elif len(fetches) == 2:
+            moved.set()
+            time.sleep(0.3)
+
+    monkeypatch.setattr(Cluster, "partitions", surveyed)
+    meddle(monkeypatch, hold)
+    with closing(KafkaSource(broker.url(topic))) as source:
+        assert column(until(source.read({}), lambda seen: seen and seen[-1].caught_up)) == list(range(20))
 
 
 def test_a_backlog_in_slow_tiered_storage_is_waited_for(broker, monkeypatch):
