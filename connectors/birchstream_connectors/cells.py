@@ -10,6 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 TEXT = pa.large_string()
+DECIMAL_COMMAS = {b"decimal": b","}
+"""The metadata of a text column from a file that writes its numbers so."""
+SPELLED_NUMBERS = {b"cells": b"numbers"}
+"""The metadata of a column of plain numbers that is text only to keep spellings such as 1.10."""
 FORMULA = r"^[\s\x{feff}]*[-=+@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|^[\t\r\n]"
 SIGNED_NUMBER = r"^ *[-+]?[\d.,]*([eE][-+]?\d+)?%? *$"
 

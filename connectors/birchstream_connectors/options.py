@@ -19,6 +19,9 @@ class SourceOptions(KafkaOptions):
     quote: str = Field(default='"', max_length=1, description="The character that quotes a cell; empty for none.")
     skip_rows: int | None = Field(default=None, ge=0, description="How many lines come before a CSV file's header.")
     header: bool | None = Field(default=None, description="Whether a CSV file starts with the names of its columns.")
+    as_text: tuple[str, ...] = Field(
+        default=(), description="A column of a CSV file to keep as it is written, even if it looks like numbers."
+    )
     encoding: str = Field(default="utf-8", description="The encoding of text files, such as cp1252 or utf-16.")
     follow: bool = Field(default=False, description="Keep waiting for new files and new lines.")
 

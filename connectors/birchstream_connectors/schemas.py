@@ -1,6 +1,7 @@
 """One schema for chunks whose columns and types differ."""
 
 from functools import reduce
+from typing import Any
 
 import pyarrow as pa
 
@@ -64,7 +65,12 @@ def _conformed(values: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Arra
 def stack(tables: list[pa.Table]) -> pa.Table:
     """Concatenate. A column that some tables lack is null there, and one whose types conflict becomes text."""
     tables = [table for table in tables if table.num_rows] or [pa.table({})]
-    if all(table.schema == tables[0].schema for table in tables):
+    if all(table.schema.equals(tables[0].schema, check_metadata=True) for table in tables):
         return pa.Table.from_batches([batch for table in tables for batch in table.to_batches()], tables[0].schema)
     schema = reduce(widened, (table.schema for table in tables))
+    # A field's metadata says how to read its cells, so it holds only if it holds for all of them.
+    notes: dict[str, Any] = {}
+    for field in (field for table in tables for field in table.schema if field.type != pa.null()):
+        notes[field.name] = field.metadata if notes.get(field.name, field.metadata) == field.metadata else None
+    schema = pa.schema(field.with_metadata(notes.get(field.name) or {}) for field in schema)
     return pa.concat_tables(conformed(table, schema) for table in tables)

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from birchstream_connectors.cells import plain_value
+from birchstream_connectors.cells import SPELLED_NUMBERS, plain_value
 from birchstream_connectors.files.formats import CODEC_SUFFIXES, FORMATS, extension
 from birchstream_connectors.locations import locate
 from birchstream_connectors.sinks.writers import WRITERS, Writer
@@ -40,6 +41,9 @@ class FileSink:
         self._writer: Writer | None = None
 
     def write(self, table: pa.Table) -> None:
+        for index, field in enumerate(table.schema if self._format in ("parquet", "jsonl") else ()):
+            if field.metadata == SPELLED_NUMBERS:
+                table = table.set_column(index, field.name, pc.ascii_trim_whitespace(table[index]).cast(pa.float64()))
         with self._reporting():
             table = plain(table)
             if self._writer is None:

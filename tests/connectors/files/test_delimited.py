@@ -1,11 +1,12 @@
 import csv
 import io
 
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from birchstream_connectors import SourceError
+from birchstream_connectors import SourceError, open_sink
 from birchstream_connectors.limits import MAX_COLUMNS, MAX_RECORD_BYTES
 from tests.connectors.reading import read
 
@@ -98,6 +99,45 @@ def test_layouts(parse, content, rows):
 )
 def test_a_cell_that_a_type_would_alter_stays_text(parse, cell):
     assert parse(f"a,b\n1,1\n2,{cell}\n").column("b") == ["1", cell]
+
+
+def test_few_decimals_keep_their_spelling_but_are_written_out_as_numbers(parse, tmp_path):
+    result = parse("version,ms\n" + "".join(f"1.{9 + i % 2},{i / 7:.2f}\n" for i in range(500)))
+    assert result.rows[:2] == [{"version": "1.9", "ms": 0}, {"version": "1.10", "ms": 0.14}]
+    with open_sink(tmp_path / "out.parquet") as sink:
+        sink.write(result.chunks[0].table)
+    assert pq.read_table(tmp_path / "out.parquet")["version"][:2].to_pylist() == [1.9, 1.1]
+
+
+def test_many_decimals_keep_their_spelling_if_it_tells_them_apart_or_if_asked(parse):
+    versions = [f"1.{i}" for i in range(300)]
+    assert parse("v\n" + "\n".join(versions)).column("v") == versions
+    codes = [f"{i}.10" for i in range(300)]
+    assert parse("v\n" + "\n".join(codes), as_text=["v"]).column("v") == codes
+
+
+@pytest.mark.parametrize(
+    ("content", "commas"),
+    [("a;b\nx;5,007\n", True), ("a\tb\n1,5\t5,007\n", True), ("a\tb\nx\t5,007\n", False), ("a;b\n1.5;5,007\n", False)],
+)
+def test_a_column_says_if_its_file_writes_decimal_commas(parse, content, commas):
+    table = parse(content).chunks[0].table
+    assert (table["b"].to_pylist(), table.field("b").metadata == {b"decimal": b","}) == (["5,007"], commas)
+
+
+@pytest.mark.parametrize("before", [3, 500])
+@pytest.mark.parametrize("between", [0, 1, 1000])
+@pytest.mark.parametrize("layout", ["{n},{item},0.5", "{item},{n},0.5", "{n},0.5,{item}"])
+def test_two_stray_quotes_cost_one_line(parse, before, between, layout):
+    items = ["cable"] * before + ['"cut off'] + ["cable"] * between + ['monitor 27"', "cable"]
+    rows = [layout.format(n=n, item=item) for n, item in enumerate(items)]
+    result = parse("\n".join([layout.format(n="n", item="item").replace("0.5", "x"), *rows]))
+    assert (result.column("item"), result.bad_lines) == (items[:before] + items[before + 1 :], [before + 2])
+
+
+def test_a_cell_of_several_lines_may_have_the_commas_of_a_row(parse):
+    address = "Main Street, 5\nOslo, Viken, Norway\nEurope, Earth"
+    assert parse(f'n,address,x\n1,home,2\n2,"{address}",3\n').column("address") == ["home", address]
 
 
 def test_a_late_word_turns_only_its_own_chunk_to_text(parse):

@@ -14,7 +14,8 @@ BLANK, OPEN_QUOTE = 0, -1
 """In place of a record's number of cells."""
 ANY_WIDTH = 1 << 40
 STRIDE = 16
-TAB, NEWLINE, RETURN, SPACE = b"\t\n\r "
+TAB, NEWLINE, RETURN, SPACE, NINE = b"\t\n\r 9"
+NO_COLUMNS = np.zeros(0, np.bool_)
 
 
 class Records(NamedTuple):
@@ -26,12 +27,13 @@ class Records(NamedTuple):
     """Marks the spaces before opening quotes and the delimiters past the last column, if there are any."""
 
 
-def split(window: bytes, final: bool, delimiter: str, quote: str, width: int) -> Records:
+def split(window: bytes, final: bool, delimiter: str, quote: str, numeric: np.ndarray = NO_COLUMNS) -> Records:
+    """`numeric` says of each column whether it holds numbers. Without it, records may have any width."""
     most = min(CHUNK_ROWS, len(window))
     bounds, lines, cells = np.zeros((3, most + 1), np.int64)
     padding = np.zeros(len(window), np.bool_)
     marks = ord(delimiter), ord(quote or "\n")
-    count, padded = _split(np.frombuffer(window, np.uint8), final, *marks, width, bounds, lines, cells, padding)
+    count, padded = _split(np.frombuffer(window, np.uint8), final, *marks, numeric, bounds, lines, cells, padding)
     return Records(bounds[: count + 1], lines[: count + 1], cells[:count], padding if padded else None)
 
 
@@ -111,19 +113,38 @@ def _record(
     return i, cells, breaks, padded
 
 
+@inline
+def _are_records(data: np.ndarray, start: int, stop: int, delimiter: int, numeric: np.ndarray) -> bool:
+    """Whether the lines of one record would do as records themselves, so that its quotes are two strays."""
+    lines = fitting = cell = 0
+    fits = last_fits = True
+    for i in range(start, stop + 1):
+        if i == stop or _line_end(data, i) == 1:
+            last_fits = fits and cell == len(numeric) - 1
+            lines, fitting, cell, fits = lines + 1, fitting + last_fits, 0, True
+        elif data[i] == delimiter:
+            cell += 1
+        elif cell < len(numeric) and numeric[cell] and (i == start or data[i - 1] in (delimiter, NEWLINE, RETURN)):
+            fits = fits and data[i] <= NINE  # a digit, sign, point, space or quote
+    evidence = 4  # lines of prose have the right number of commas too often for fewer to do
+    for is_numeric in numeric:
+        evidence = 2 if is_numeric else evidence
+    return len(numeric) > 1 and last_fits and fitting >= evidence and 4 * fitting >= 3 * (lines - 1)
+
+
 @kernel
 def _split(
     data: np.ndarray,
     final: bool,
     delimiter: int,
     quote: int,
-    width: int,
+    numeric: np.ndarray,
     bounds: np.ndarray,
     lines: np.ndarray,
     cells: np.ndarray,
     padding: np.ndarray,
 ) -> tuple[int, bool]:
-    count, any_padding = 0, False
+    count, any_padding, width = 0, False, len(numeric) or ANY_WIDTH
     while count < len(cells) - 1 and bounds[count] < len(data):
         start = bounds[count]
         stop, found, breaks, padded = _record(data, start, delimiter, quote, padding)
@@ -138,7 +159,9 @@ def _split(
 
         # A record that spans lines must be flawless. Otherwise only its first line is bad, and the rest are records.
         fits = found == width or (width == ANY_WIDTH and found != OPEN_QUOTE)
-        if breaks and (not fits or stop - start > MAX_RECORD_BYTES):
+        if breaks and (
+            not fits or stop - start > MAX_RECORD_BYTES or _are_records(data, start, stop, delimiter, numeric)
+        ):
             for k in range(start, stop):
                 padding[k] = False
             stop, found, breaks = start, OPEN_QUOTE, 0

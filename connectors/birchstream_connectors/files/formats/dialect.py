@@ -97,7 +97,7 @@ def _quoted(sample: bytes, row: Row) -> str:
 def _rows(sample: bytes, start: int, delimiter: str, quote: str) -> list[Row]:
     """The sample's rows that are not blank."""
     text = sample[start:]
-    records = delimited_scan.split(text, True, delimiter, quote, delimited_scan.ANY_WIDTH)
+    records = delimited_scan.split(text, True, delimiter, quote)
     rows, n_cells = [], 0
     for first, end, found in zip(records.bounds.tolist(), records.bounds[1:].tolist(), records.cells, strict=False):
         if found <= 0:
