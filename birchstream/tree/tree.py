@@ -125,9 +125,9 @@ class Tree:
         tree = self.finished()
         return tree.structure.features(copy=tree is self)
 
-    def settle(self) -> Features:
+    def settle(self, assignments: Assignments | None = None) -> Features:
         """End the block here and return the leaf entries. Unlike `leaves`, this changes what later rows do."""
-        self._end_block()
+        self._end_block(assignments)
         return self.structure.features()
 
     def load(self, features: Features, scale: np.ndarray) -> None:
@@ -154,15 +154,17 @@ class Tree:
             self.structure.merge_cheapest(self._rule, count, self._rule.error_per_weight)
         self._end_block()
 
-    def fade(self, factor: float, faintest: float) -> float:
+    def fade(self, factor: float, faintest: float, assignments: Assignments | None = None) -> float:
         """Multiply every weight by `factor`, drop the entries left lighter than `faintest`, and return their weight."""
-        self._end_block()
+        self._end_block(assignments)
         self.structure.reweigh(factor)
         self._merge_cost *= factor
         faded = self.structure.weights <= faintest
         weight = float(self.structure.weights[faded].sum())
         if faded.any():
-            self.structure.keep(~faded)
+            moves = np.where(faded, -1, self.structure.keep(~faded))
+            if assignments is not None:
+                assignments.end_block(moves[:0], moves)
         self._merge_reach *= min(1.0, factor)
         self._set_rule()
         return weight
