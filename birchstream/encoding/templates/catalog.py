@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchstream._kernels.jit import helper, inline, kernel
-from birchstream.encoding.templates.matching import Evidence, bit_of, compare, fits, generalise
+from birchstream.encoding.templates.matching import Evidence, absorbs, bit_of, compare, fits, generalise
 from birchstream.encoding.templates.tokens import MOST_TOKENS, Line, is_value, render, tokenise
 from birchstream.encoding.templates.vocabulary import WILDCARD, stirred
 
@@ -198,10 +198,10 @@ def _place(tokens: np.ndarray, own_id: int, signature: int, general: bool, catal
     heir = -1
     for slot in range(totals.slots if general else 0):
         commoner = entries[slot].count > (entries[heir].count if heir >= 0 else 0)
-        if commoner and fits(catalog.tokens[slot, : entries[slot].tokens_size], tokens):
+        if commoner and _absorbed(catalog, slot, tokens):
             heir = slot
     for slot in range(totals.slots if heir >= 0 else 0):
-        if slot != heir and entries[slot].count and fits(catalog.tokens[slot, : entries[slot].tokens_size], tokens):
+        if slot != heir and entries[slot].count and _absorbed(catalog, slot, tokens):
             _join(catalog, slot, catalog, heir)
             entries[slot].count = entries[slot].born = entries[slot].priority = 0
     if heir < 0:
@@ -212,6 +212,12 @@ def _place(tokens: np.ndarray, own_id: int, signature: int, general: bool, catal
     entries[heir].born, entries[heir].signature, entries[heir].tokens_size = totals.births, signature, len(tokens)
     _copy(tokens, catalog.tokens[heir], len(tokens))
     return heir
+
+
+@inline
+def _absorbed(catalog: Catalog, slot: int, general: np.ndarray) -> bool:
+    entry = catalog.entries[slot]
+    return absorbs(general, catalog.tokens[slot, : entry.tokens_size], entry.count)
 
 
 @inline

@@ -12,6 +12,7 @@ from birchstream.encoding.templates.vocabulary import (
     NAME,
     OUTCOME,
     SEGMENT,
+    SLASH,
     TERM,
     VARIABLE,
     WILDCARD,
@@ -20,9 +21,12 @@ from birchstream.encoding.templates.vocabulary import (
 
 _ENOUGH = 12
 _NAME_WEIGHT, _TERM_WEIGHT = 3, 2
-"""A place is variable once it has held four names or six terms, and twice as many if it starts the line."""
-_FEW_SEGMENTS, _MANY_SEGMENTS = 16, 128
-"""A service has many fixed routes. So a segment is variable once it has had 16 values that seldom repeat, or 128."""
+"""A place is variable once it has held four names or six terms. It takes twice as many at the start of a line, and
+in a line of two words."""
+_FEW_SEGMENTS, _FEW_LAST_SEGMENTS, _MANY_SEGMENTS = 16, 48, 128
+"""A service has many fixed routes. So a segment is variable once it has had 16 values that seldom repeat (48 if it is the
+last), or 128 in any case."""
+_BUSY_ROUTE = 100
 
 
 class Evidence(NamedTuple):
@@ -82,6 +86,19 @@ def fits(tokens: np.ndarray, template: np.ndarray) -> bool:
         at, place = at + 1, place + 1
 
 
+@helper
+def absorbs(general: np.ndarray, template: np.ndarray, lines: int) -> bool:
+    """Whether a template of so many lines joins a general one. A busy route stays, whatever crawlers try beside it."""
+    if not fits(template, general):
+        return False
+    masked = 0
+    for token in template:
+        masked += kind_of(token) == SEGMENT
+    for token in general:
+        masked -= kind_of(token) == SEGMENT
+    return masked == 0 or lines < _BUSY_ROUTE
+
+
 @inline
 def _next_word(tokens: np.ndarray, at: int) -> int:
     while at < len(tokens) and tokens[at] <= WILDCARD:
@@ -98,7 +115,8 @@ def _weight(token: int) -> int:
 def compare(text: np.ndarray, line: Line, size: int, template: np.ndarray, lines: int, evidence: Evidence) -> None:
     """Add to the evidence what this template has where it differs from the line, if the two are similar.
 
-    They are similar if they share more words than not, and differ in at most one word that is no key's value.
+    They are similar if they differ in at most one word that is no key's value, and share twice as many words as they
+    differ in, or one word of two.
     """
     tokens = line.tokens[:size]
     at = place = shared = different = plain = inherited = 0
@@ -106,7 +124,7 @@ def compare(text: np.ndarray, line: Line, size: int, template: np.ndarray, lines
     while at < size and place < len(template) and tokens[at] != CUT and template[place] != CUT:
         ours, theirs = tokens[at], template[place]
         if ours == theirs:
-            shared += ours >> KIND_BITS != 0
+            shared += ours > CUT
             guessed &= ours == VARIABLE
         elif ours == VARIABLE and _next_word(tokens, at) == theirs and not guessed:
             place -= 1
@@ -124,7 +142,8 @@ def compare(text: np.ndarray, line: Line, size: int, template: np.ndarray, lines
         at, place = at + 1, place + 1
     if _next_word(tokens, at) != _next_word(template, place) or _next_word(tokens, at) != CUT:
         return
-    if shared < 2 * (different - inherited):
+    lone_word = shared == different == plain == 1
+    if shared < 2 * (different - inherited) and not lone_word:
         return
     for number in range(different):
         at, theirs = evidence.differences[number, 0], evidence.differences[number, 1]
@@ -143,16 +162,19 @@ def compare(text: np.ndarray, line: Line, size: int, template: np.ndarray, lines
 @inline
 def generalise(line: Line, size: int, evidence: Evidence) -> bool:
     """Put a wildcard at each place that the evidence shows to be variable, and clear the evidence."""
-    changed = False
+    changed, words = False, 0
+    for at in range(size):
+        words += line.tokens[at] > CUT
     for at in range(size):
         distinct = evidence.distinct[at] + 1
         if kind_of(line.tokens[at]) == SEGMENT:
-            varied = distinct >= (_FEW_SEGMENTS if evidence.lines[at] < 2 * distinct else _MANY_SEGMENTS)
+            few = _FEW_SEGMENTS if at + 1 < size and line.tokens[at + 1] == SLASH else _FEW_LAST_SEGMENTS
+            varied = distinct >= (few if 2 * evidence.lines[at] < 3 * distinct else _MANY_SEGMENTS)
         else:
             weight = _weight(line.tokens[at])
             for known in range(distinct - 1):
                 weight += _weight(evidence.words[at, known])
-            varied = weight >= (_ENOUGH if at else 2 * _ENOUGH)
+            varied = weight >= (_ENOUGH if at and words > 2 else 2 * _ENOUGH)
         if varied or evidence.variable[at]:
             line.tokens[at], changed = WILDCARD, True
         evidence.distinct[at] = evidence.lines[at] = evidence.variable[at] = 0

@@ -88,6 +88,12 @@ def test_names_become_a_variable_and_the_commonest_id_survives():
     assert set(templates.ids_of("Invalid user <*> here")) == set(templates.ids_of("Invalid user x here")) == set(early)
 
 
+def test_a_line_of_two_words_needs_more_names():
+    lines = ["Unpacking lib2 (1.0)", *(f"Unpacking {name} (1.0)" for name in NAMES)]
+    assert len(mined(*lines[:-1])) == len(NAMES)
+    assert mined(*lines) == {"Unpacking <*> (<*>)": len(lines)}
+
+
 def test_what_happened_stays_apart():
     assert len(mined(*(f"the worker {verb}" for verb in ["started", "stopped", "paused", "resumed", "exited"]))) == 5
     assert len(mined(*(f"took 3 ms for event={name} in the shop" for name in NAMES))) == len(NAMES)
@@ -99,8 +105,10 @@ def test_what_happened_stays_apart():
 def test_a_path_segment_is_variable_when_its_values_seldom_repeat():
     draw = random.Random(0)
     routes = [f"/api/{word(draw)}" for _ in range(30)]
-    assert set(mined(*draw.choices(routes, weights=[30] + [1] * 29, k=3000))) == set(routes)
+    assert set(mined(*draw.choices(routes, k=3000))) == set(routes)
     assert mined(*(f"/user/{word(draw)}/cart" for _ in range(99)), "/user") == {"/user/<*>/cart": 99, "/user": 1}
+    crawled = mined(*["/api/cart"] * 500, *(f"/api/{word(draw)}" for _ in range(200)), "/api/cart")
+    assert crawled == {"/api/cart": 501, "/api/<*>": 200}
     assert set(mined("/orders", "/orders/", "/orders/12", "/orders/new")) == {"/orders", "/orders/<*>", "/orders/new"}
 
 
