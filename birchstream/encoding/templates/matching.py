@@ -24,8 +24,8 @@ _NAME_WEIGHT, _TERM_WEIGHT = 3, 2
 """A place is variable once it has held four names or six terms. It takes twice as many at the start of a line, and
 in a line of two words."""
 _FEW_SEGMENTS, _FEW_LAST_SEGMENTS, _MANY_SEGMENTS = 16, 48, 128
-"""A service has many fixed routes. So a segment is variable once it has had 16 values that seldom repeat (48 if it is the
-last), or 128 in any case."""
+"""A service has many fixed routes. So a segment is variable once it has had 16 values that seldom repeat (48 if it is
+the last), or 128 in any case."""
 _BUSY_ROUTE = 100
 
 
