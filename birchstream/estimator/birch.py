@@ -1,7 +1,7 @@
 """`Birch`: the tree and the macro-clustering as a scikit-learn estimator."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, clone
 from sklearn.metrics import euclidean_distances
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, check_random_state, has_fit_parameter, validate_data
 
 from birchstream import macro
@@ -16,6 +17,7 @@ from birchstream._kernels.threads import thread_count
 from birchstream.errors import DataError, OptionError
 from birchstream.estimator import dask_arrays
 from birchstream.estimator.buffer import Buffer
+from birchstream.estimator.labels import renumbered
 from birchstream.estimator.matrices import checked_matrix, checked_weights, pieces
 from birchstream.estimator.refine import refined_centers, refined_leaves
 from birchstream.tree.assignments import Assignments
@@ -43,6 +45,12 @@ class _Reading:
     search: Any = None
     labels: np.ndarray | None = None
 
+    def label(self, rows: np.ndarray, threads: int) -> np.ndarray:
+        if self.partition.mixture:
+            return self.partition.mixture.probabilities(rows).argmax(axis=1)
+        found = self.search.find(rows, threads=threads)[0]
+        return found if self.partition.by_center else self.partition.labels[found]
+
 
 class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, BaseEstimator):
     """BIRCH clustering (Zhang, Ramakrishnan and Livny, 1996) in fixed memory. It neither scales nor accepts NaN.
@@ -52,7 +60,8 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
     n_clusters : int, "auto", None or a clusterer
         None leaves each leaf entry a cluster, unless `distance_threshold` is set.
     method : str
-        kmeans, ward, single, complete, average, centroid, gaac, diana, bisect, cure or chameleon.
+        auto, kmeans, graph, hdbscan, gmm, ward, single, complete, average, centroid, gaac, diana, bisect, cure or
+        chameleon. auto takes k-means or graph as the rows call for, and k-means if `n_clusters` is a number.
     metric : str
         euclidean, cosine or correlation. Under the last two, centres are means of rows of unit length.
     threshold : "auto" or float
@@ -65,7 +74,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
     distance_threshold : float or None
         Cut a hierarchical method at this height instead of at a number of clusters.
     min_cluster_size : float or None
-        The least weight of a cluster, for `bisect`.
+        The least weight of a cluster, for `bisect` and `hdbscan`.
     compute_labels : bool
         Whether to provide `labels_`.
     n_jobs : int or None
@@ -80,6 +89,9 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
 
     _weighty: np.ndarray | None
     """Which rows of the last batch had any weight, unless all did."""
+    _dtype: np.dtype = np.dtype(np.float64)
+    _earlier: _Reading | None = None
+    """The clusters as they were last read. The next ones keep their labels."""
 
     _parameter_constraints: ClassVar[dict] = {
         "n_clusters": [
@@ -105,7 +117,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         self,
         n_clusters: Any = "auto",
         *,
-        method: str = "kmeans",
+        method: str = "auto",
         metric: str = "euclidean",
         threshold: float | str = "auto",
         threshold_on: str = "radius",
@@ -159,19 +171,29 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
         return self.labels_ if self.compute_labels else self.predict(X)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The cluster of the nearest centre under kmeans and bisect, otherwise that of the nearest leaf entry."""
+        """The cluster of the nearest centre under k-means and bisect, the likeliest under gmm, and otherwise that
+        of the nearest leaf entry."""
         if dask_arrays.is_lazy(X):
             self._clustered()
             return dask_arrays.labels(self, X)
         return self._predict(self._checked(X))
 
+    @available_if(lambda self: self.method == "gmm")
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each row's probability of each cluster, under `method="gmm"`."""
+        rows, mixture = self._checked(X), self._clustered().partition.mixture
+        if mixture is None:
+            raise OptionError('predict_proba needs n_clusters to be a number or "auto".')
+        found = [mixture.probabilities(piece) for _, piece in pieces(rows, self._metric)]
+        return np.concatenate([np.empty((0, len(mixture.shares))), *found], dtype=rows.dtype)
+
     def transform(self, X: Any) -> np.ndarray:
         """Each row's distance to each leaf entry's centroid."""
-        rows, centers = self._checked(X), self._directions(self.subcluster_centers_)
+        rows, centers = self._checked(X), self._directions(self.subcluster_features_.mean)
         origin = np.median(centers, axis=0)
         found = [euclidean_distances(piece - origin, centers - origin) for _, piece in pieces(rows, self._metric)]
         distances = np.concatenate([np.empty((0, len(centers))), *found])
-        return distances if self._metric == "euclidean" else distances**2 / 2
+        return (distances if self._metric == "euclidean" else distances**2 / 2).astype(rows.dtype, copy=False)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """How usual each row is: the lower, the stranger."""
@@ -195,6 +217,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             raise DataError("The models' features have different names, or are in a different order.")
         self._prepare_tree(other.n_features_in_, first=not fitted)
         self.n_features_in_: int = other.n_features_in_
+        self._dtype = self._dtype if fitted else other._dtype
         if not fitted and names[1] is not None:
             self.feature_names_in_ = names[1]
         self._tree.merge(other._tree)
@@ -212,7 +235,9 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             reading.centers = refined_centers(reading.centers, rows, weights, self._metric, passes, threads)
             reading.search = Nearest(self._directions(reading.centers))
         else:
-            leaves = refined_leaves(self.subcluster_centers_, rows, weights, self._metric, min(passes, 2), threads)
+            leaves = refined_leaves(
+                self.subcluster_features_.mean, rows, weights, self._metric, min(passes, 2), threads
+            )
             self._tree.load(leaves, np.ones(leaves.width))
             self._forget(None)
         if self.compute_labels:
@@ -233,7 +258,8 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
 
     @property
     def subcluster_centers_(self) -> np.ndarray:
-        return self.subcluster_features_.mean
+        """In float32 if the first rows were, like `cluster_centers_`. The model itself keeps float64."""
+        return self.subcluster_features_.mean.astype(self._dtype, copy=False)
 
     @property
     def subcluster_weights_(self) -> np.ndarray:
@@ -249,11 +275,11 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
 
     @property
     def cluster_centers_(self) -> np.ndarray:
-        return self._clustered().centers
+        return self._clustered().centers.astype(self._dtype, copy=False)
 
     @property
     def n_clusters_(self) -> int:
-        return len(self.cluster_centers_)
+        return len(self._clustered().centers)
 
     @property
     def evidence_(self) -> dict:
@@ -315,6 +341,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
     def _checked(self, X: Any, least: int = 0) -> Any:
@@ -331,7 +358,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             raise DataError("sample_weight is zero for every row; at least one weight must be positive.")
         if first:
             validate_data(self, X, skip_check_array=True)
-            self.n_features_in_ = rows.shape[1]
+            self.n_features_in_, self._dtype, self._earlier = rows.shape[1], rows.dtype, None
         self._prepare_tree(rows.shape[1], first=first)
         self._forget(Assignments() if self.compute_labels else None)
         self._weighty = None if weights is None or weights.all() else weights > 0
@@ -345,7 +372,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
     def _absorb_blocks(self, X: Any, sample_weight: Any, *, first: bool) -> Self:
         self._check_parameters()
         whole = dask_arrays.summary(clone(self).set_params(compute_labels=False), X, sample_weight)
-        for name in ("_buffer", "feature_names_in_") if first else ():
+        for name in ("_buffer", "feature_names_in_", "_earlier") if first else ():
             self.__dict__.pop(name, None)
         return self.merge(whole)
 
@@ -392,13 +419,17 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             raise OptionError(f"The tree was built under the {self._metric} metric. Call fit to change the metric.")
         if parameters != reading.parameters:
             self._check_parameters()
-            partition = self._partition(leaves)
+            earlier = self._earlier if self._earlier and self._earlier.parameters == parameters else None
+            partition = self._partition(leaves, earlier)
             reading.centers = leaves.pooled(partition.labels).mean
+            if self.method != "hdbscan" and not hasattr(self.n_clusters, "fit_predict"):
+                partition = replace(partition, labels=macro.adopted(partition.labels, leaves.mean))
             reading.search = Nearest(self._directions(reading.centers if partition.by_center else leaves.mean))
             reading.partition, reading.labels, reading.parameters = partition, None, parameters
+            self._earlier = replace(reading, leaves=None, entries=None, partition=replace(partition, hierarchy=None))
         return reading
 
-    def _partition(self, leaves: Features) -> macro.Partition:
+    def _partition(self, leaves: Features, earlier: _Reading | None) -> macro.Partition:
         if self.n_clusters is None and self.distance_threshold is None:
             return macro.Partition(np.arange(len(leaves)), len(leaves))
         if hasattr(self.n_clusters, "fit_predict"):
@@ -407,15 +438,18 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             labels = np.asarray(clusterer.fit_predict(leaves.mean, **weighted), np.int64)
             return macro.Partition(labels, int(labels.max()) + 1)
         seed = self.random_state
-        return macro.cluster(
+        previous = earlier.label(self._directions(leaves.mean), self._threads) if earlier else None
+        partition = macro.cluster(
             leaves,
             self._count(),
-            method=self.method,
+            method="kmeans" if self.method == "auto" and isinstance(self.n_clusters, Integral) else self.method,
+            previous=previous,
             metric=self.metric,
             distance_threshold=self.distance_threshold,
             min_cluster_size=self.min_cluster_size,
             random_state=int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)),
         )
+        return partition if previous is None else renumbered(partition, previous, leaves.weight)
 
     def _directions(self, centers: np.ndarray) -> np.ndarray:
         return normalised(centers, self._metric)
@@ -423,5 +457,5 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
     def _predict(self, rows: Any) -> np.ndarray:
         reading, labels = self._clustered(), np.empty(rows.shape[0], np.int64)
         for span, piece in pieces(rows, self._metric):
-            labels[span] = reading.search.find(piece, threads=self._threads)[0]
-        return labels if reading.partition.by_center else reading.partition.labels[labels]
+            labels[span] = reading.label(piece, self._threads)
+        return labels

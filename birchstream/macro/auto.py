@@ -1,163 +1,118 @@
-"""Choosing the number of clusters, on Ward's hierarchy.
+"""The default method: k-means where groups are compact and apart, communities where there is structure of another kind.
 
-1. The Calinski-Harabasz index proposes the cuts at which it peaks. The best whose neighbouring clusters are separated
-   is taken, a prominent peak making up for a little overlap; failing that, one cluster.
-2. Sister clusters that are no further apart than the halves of one group are joined again.
-3. A cluster that holds clearly separate groups is split. This finds small and nested clusters, which the index misses.
-
-`separation.py` has the measure. A discrete column is blurred by half its step, so that its values are no clusters
-unless other columns agree with them.
+1. Entries far from the bulk are set aside, so that they sway nothing. Those that form a group become a cluster.
+2. `compact.py` finds the compact groups. There may be just one.
+3. `reference.py` asks whether those groups explain the rows. If they do, they start k-means.
+4. Otherwise the clusters are the communities of `graph.py`.
 """
 
-import itertools
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from birchstream._kernels.blas import one_blas_thread
-from birchstream.macro.cells import rough_ward
-from birchstream.macro.distances import squared_distances
-from birchstream.macro.separation import Nodes, grain
+from birchstream.macro.cells import condense
+from birchstream.macro.compact import Compact, compact_groups
+from birchstream.macro.graph import Communities
+from birchstream.macro.kmeans import kmeans
+from birchstream.macro.reference import Sample
+from birchstream.macro.request import Answer, Request
+from birchstream.macro.separation import row_weight
 from birchstream.macro.sketch import Sketch
+from birchstream.macro.space import Space
+from birchstream.macro.strays import far_out, groups_apart
 from birchstream.tree.features import Features
 
-MOST_CLUSTERS = 256
-
-# Separations, in standard deviations:
-_HALVES = 2.85
-"""The halves of one Gaussian stay under this..."""
-_FLAT = 3.55
-"""...and those of a uniform block under this."""
-_CLEAR = 4.3
-
-_PEAKS = 10
-_LEAST_SHARE = 0.02
-"""Step 3 chips off no group with less than this share of a mean cluster's weight."""
-_LEEWAY = 1.12
-"""The factor by which every test leans toward the previous number of clusters."""
+_CHANCE = 5.0
+"""Rows have structure if their likeness to the reference falls short of 1 by this over the root of their number."""
+_LEEWAY = 1.07
+"""The factor by which that test leans toward the previous answer."""
+_BLURRED = 0.05
+_FEWEST_ENTRIES, _MOST_ENTRIES = 60, 8000
+_LEAST_SHARE, _LEAST_ROWS = 0.001, 10.0
+"""A far group is a cluster if it has this share of the weight, and this many rows."""
 
 
-class _Choice(NamedTuple):
-    nodes: np.ndarray
-    reason: str
+def auto(request: Request) -> Answer:
+    features = request.features
+    request, far = replace(request, known_sketch=request.sketch), far_out(request.sketch)
+    if not far.any() or (request.count or 0) > np.count_nonzero(~far):
+        return _cluster_bulk(request, 0)
+    least = max(_LEAST_SHARE * features.weight.sum(), _LEAST_ROWS * row_weight(features))
+    labels = np.empty(len(far), np.int64)
+    labels[far] = groups = groups_apart(features[far], features.mean[~far], least)
+    if request.previous is not None and request.previous_count:
+        earlier = len(np.unique(request.previous[~far & (request.previous >= 0)]))
+        request = replace(request, previous_count=earlier or None)
+    answer = _cluster_bulk(replace(request, known_sketch=None).of(~far), int(groups.max()) + 1)
+    count = int(answer.labels.max()) + 1
+    spare = len(features) if request.count is None else request.count - count
+    if request.most is not None and request.count is None:
+        spare = max(request.most - count, request.most // 4)
+    labels[~far], labels[far] = answer.labels, np.where((groups >= 0) & (groups < spare), count + groups, -1)
+    return answer._replace(labels=labels, merges=None)
 
 
-@one_blas_thread()
-def choose(features: Features, sketch: Sketch, previous: int | None = None) -> tuple[np.ndarray, dict]:
-    """Labels for the entries, and the evidence for their number."""
-    if len(features) == 1:
-        return np.zeros(1, np.int64), {"k": [], "score": [], "peaks": [], "separation": [], "reason": "one leaf entry"}
-    nodes, (step, binary) = Nodes(features, sketch, *rough_ward(sketch)), grain(features)
-    judge = _Judge(nodes, sketch, step)
-    choice = judge.decide_after(previous)
-    if len(choice.nodes) == 1 and step[binary].any():  # With nothing else to go by, categories are the clusters.
-        judge = _Judge(nodes, sketch, np.where(binary, 0.0, step))
-        choice = judge.decide_after(previous)
-    return nodes.labels(choice.nodes), judge.evidence() | {"reason": choice.reason}
+def _cluster_bulk(request: Request, far_groups: int) -> Answer:
+    """If a count is given, far groups are left as many clusters of it as the bulk can spare."""
+    request = replace(request, known_sketch=request.sketch)
+    compact = compact_groups(request.features, request.sketch, None if request.count else request.previous_count)
+    evidence = compact.evidence | {"method": "kmeans"}
+    if len(request.features) >= _FEWEST_ENTRIES:
+        space = Space.of(request.features, request.sketch)
+        compact, likeness, needed = _weigh(request, space, compact)
+        evidence = compact.evidence | {"method": "kmeans", "likeness": likeness, "structure_under": needed}
+        if likeness < needed and (answer := _communities(request, space, far_groups)):
+            return answer._replace(evidence=answer.evidence and evidence | answer.evidence)
+    start = compact.at_most(request.most, request.sketch)
+    count = int(start.max()) + 1
+    if request.count is not None:
+        return kmeans(replace(request, count=_share(request.count, count, far_groups)))
+    if count <= compact.labels.max():
+        evidence["reason"] += f", which are given in {count} broader groups"
+    elif count == 1:
+        evidence["reason"] += ", and there are no communities"
+    answer = kmeans(replace(request, count=count, start=start))
+    # Groups of very unlike size or spread were found one split at a time, and the nearest centre would blur them.
+    if (
+        not compact.one_scale
+        and request.features.weight[answer.labels != start].sum() > _BLURRED * request.features.weight.sum()
+    ):
+        return Answer(start, None, evidence, False)
+    return answer._replace(evidence=evidence)
 
 
-class _Judge:
-    def __init__(self, nodes: Nodes, sketch: Sketch, step: np.ndarray) -> None:
-        self.nodes, self.cuts = nodes, dict[int, float]()
-        self.blur = (step / 2) ** 2 if sketch.axes is None else (step / 2) ** 2 @ sketch.axes**2
-        self.index = _calinski_harabasz(nodes, sketch)
-        self.splits = np.ascontiguousarray(nodes.children[::-1][: MOST_CLUSTERS - 1])
-        self.apart = nodes.separation(self.splits, self.blur)
-
-    def evidence(self) -> dict:
-        index = {"k": list(range(2, len(self.index))), "score": self.index[2:].tolist()}
-        return index | {"peaks": list(self.cuts), "separation": list(self.cuts.values())}
-
-    def decide_after(self, previous: int | None) -> _Choice:
-        choice = self._decide(1.0)
-        count = len(choice.nodes)
-        if previous is None or previous == count:
-            return choice
-        leaning = self._decide(1 / _LEEWAY if previous > count else _LEEWAY).nodes
-        reason = f"kept at {previous}: the evidence for {count} is not clearly better"
-        if len(leaning) == previous:
-            return _Choice(leaning, reason)
-        if 1 < previous < len(self.index) and self._as_good(previous, choice.nodes):
-            return _Choice(self.nodes.at(previous), reason)
-        return choice
-
-    def _as_good(self, previous: int, chosen: np.ndarray) -> bool:
-        """Whether a cut is about as good as a choice that is itself unclear, as where groups shade into each other."""
-        if len(chosen) == 1:
-            apart, prominence = self._separation(self.nodes.at(previous)), self._prominence(previous)
-            return prominence > 1.05 and max(apart, self.apart[:3].max() / 1.05) > _HALVES
-        # A birth shows as a split beyond doubt that only the choice makes.
-        births = (np.isin(self.splits, chosen).any(axis=1) & (self.apart > 2 * _CLEAR))[previous - 1 :]
-        fit = self.index[previous] * _LEEWAY**3 >= self.index[min(len(chosen), len(self.index) - 1)]
-        return fit and not births.any() and self._separation(chosen, 0.1) < _CLEAR
-
-    def _decide(self, strictness: float) -> _Choice:
-        peaks, needed = self._peaks(), _FLAT * strictness
-        clear = (k for k in peaks if self._separation_at(k) >= needed)
-        prominent = (k for k in peaks if self._separation_at(k) * self._prominence(k) ** 0.5 >= needed)
-        count = next(itertools.chain(clear, prominent), 1)
-        found = self._prune(count, strictness)
-        reason = f"the Calinski-Harabasz index peaks at {count}" if count > 1 else "no peak has separate clusters"
-        if len(found) != count:
-            reason += f"; testing each split for separation gives {len(found)}"
-        return _Choice(found, reason)
-
-    def _peaks(self) -> list[int]:
-        """The counts whose index is the best within a third of them either way, best first."""
-        index = self.index
-        tops = np.flatnonzero(((np.diff(index, prepend=0.0) > 0) & (np.diff(index, append=0.0) <= 0))[:MOST_CLUSTERS])
-        ranked = tops[np.argsort(-index[tops], kind="stable")].tolist()
-        return [k for k in ranked if index[k] >= index[2 * k // 3 : 4 * k // 3 + 2].max()][:_PEAKS]
-
-    def _prominence(self, count: int) -> float:
-        """How far the index falls by twice the count."""
-        return float(self.index[count] / max(self.index[min(2 * count + 1, len(self.index) - 1)], 1e-300))
-
-    def _separation_at(self, count: int) -> float:
-        if count not in self.cuts:
-            self.cuts[count] = self._separation(self.nodes.at(count))
-        return self.cuts[count]
-
-    def _separation(self, cut: np.ndarray, quantile: float = 0.5) -> float:
-        """A weighted quantile, over a cut's clusters, of the separation from the nearest other."""
-        centers, weight = self.nodes.mean[cut], self.nodes.weight[cut]
-        gaps = squared_distances(centers, centers)
-        np.fill_diagonal(gaps, np.inf)
-        apart = self.nodes.separation(np.column_stack([cut, cut[gaps.argmin(axis=1)]]), self.blur)
-        order = np.argsort(apart)
-        return float(apart[order[np.searchsorted(np.cumsum(weight[order]), weight.sum() * quantile)]])
-
-    def _prune(self, count: int, strictness: float) -> np.ndarray:
-        """The nodes left by steps 2 and 3. A doubtful split is made if the clear ones under it outweigh the doubt."""
-        total, root = self.nodes.weight[-1], len(self.nodes.rows) - 1
-        lighter, heavier = np.sort(self.nodes.weight[self.splits], axis=1).T
-        # A tail or a background looks more separate than it is, so an uneven split must be clearer.
-        needed = _CLEAR * strictness * (1 + np.log(heavier / lighter) / 6)
-        gains = np.minimum(self.apart / needed, 2.0) - 1
-        least = np.minimum(_LEAST_SHARE * total / count, np.maximum(heavier / 10, total / 1000))
-        chips = (lighter < least) | (self.nodes.rows[self.splits].min(axis=1) < 3)
-        gains = np.where(chips, 0.0, np.maximum(gains, gains / 3) * lighter)
-        if count > 1:  # Among well separated clusters, a close pair is more suspect.
-            needed = np.clip(0.6 * self.cuts[count], _HALVES, _FLAT)
-            gains[: count - 1] = np.where(self.apart[: count - 1] >= needed * strictness, total, 0.0)
-        splits, worth = self.splits.tolist(), [0.0] * (root + 1)
-        for step, gain in reversed(list(enumerate(gains.tolist()))):
-            worth[root - step] = max(0.0, gain + worth[splits[step][0]] + worth[splits[step][1]])
-        found, pending = [], [root]
-        while pending:
-            node = pending.pop()
-            if worth[node] > 0:
-                pending += splits[root - node]
-            else:
-                found.append(node)
-        return np.array(found)
+def _weigh(request: Request, space: Space, compact: Compact) -> tuple[Compact, float, float]:
+    """The compact groups that hold up, the rows' likeness to a reference, and the likeness that shows structure."""
+    count = int(compact.labels.max()) + 1
+    # Groups that are neither clear nor of one scale may be pieces of other shapes, or clumps that the tree made.
+    credited = count > 1 and (compact.one_scale or compact.clear)
+    sample = Sample(request.features, space, compact.labels * credited)
+    mixing, distance = sample.likeness()
+    # Real groups are seldom Gaussian copulas, so only communities within them count against them.
+    likeness, needed = mixing if credited else mixing * distance, 1 - _CHANCE / len(sample.rows) ** 0.5
+    if request.previous_count and not request.count:
+        needed *= 1 / _LEEWAY if abs(request.previous_count - count) <= count / 4 else _LEEWAY
+    if count > 1 and not credited and likeness >= needed:
+        rows = Features.of_rows(sample.rows)
+        if not compact_groups(rows, Sketch.of(rows)).labels.any():
+            reason = f"{count} groups of leaf entries are not apart once the entries' own spread is drawn"
+            compact = Compact(0 * compact.labels, compact.evidence | {"reason": reason})
+    return compact, likeness, needed
 
 
-def _calinski_harabasz(nodes: Nodes, sketch: Sketch) -> np.ndarray:
-    """The index by number of clusters, zero under two, while the rows are three times as many."""
-    rows = max(sketch.weight.sum(), len(sketch.weight))
-    most = int(min(MOST_CLUSTERS * 4 // 3, nodes.leaves, max(2, nodes.rows[-1] / 3)))
-    rises = np.cumsum(np.append(0.0, nodes.merges.heights))[::-1][:most]
-    inside = nodes.error[: nodes.leaves].sum() + (0.0 if sketch.axes is None else sketch.error.sum())
-    between, within, count = rises[0] - rises[1:], rises[1:] + inside, np.arange(2, most + 1)
-    return np.append([0.0, 0.0], between / (count - 1) / (within + 1e-24 * rises[0] + 1e-300) * (rows - count))
+def _communities(request: Request, space: Space, far_groups: int) -> Answer | None:
+    """None if the graph is all one community."""
+    cells, most = np.arange(len(request.features)), max(_MOST_ENTRIES, 4 * (request.count or 0))
+    if len(cells) > most:
+        cells = condense(request.features, most)
+        request = replace(request, features=request.features.pooled(cells), known_sketch=None, previous=None)
+        space = Space.of(request.features, request.sketch)
+    found = Communities(request, space)
+    if found.count == 1:
+        return None
+    answer = found.answer(request.count and _share(request.count, found.count, far_groups))
+    return Answer(answer.labels[cells], answer.merges and answer.merges.above(cells), answer.evidence, False)
+
+
+def _share(asked: int, found: int, far_groups: int) -> int:
+    return asked - min(far_groups, max(asked - found, 0))

@@ -30,6 +30,11 @@ def condense(features: Features, count: int, scale: np.ndarray | None = None) ->
     return cells if len(points) <= count else agglomerate(points, weight, ward=True).cut(count)[cells]
 
 
+def broader(clusters: Features, count: int) -> np.ndarray:
+    """Each cluster's group, of at most `count`, by Ward's linkage. The groups of a smaller count hold these."""
+    return agglomerate(clusters.mean, clusters.weight, ward=True).cut(count)
+
+
 def rough_ward(sketch: Sketch, least: int = 0) -> tuple[np.ndarray, Merges]:
     """Each entry's cell, of at least `least` if there are as many entries, and Ward's merges of the cells.
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from birchstream.errors import needs
 from birchstream.macro.distances import from_squared, squared_distances
 from birchstream.macro.merges import Merges, components
 from birchstream.macro.request import Answer, Request
@@ -54,7 +55,8 @@ def _neighbour_graph(sketch: Sketch) -> "csr_array":
 
 def _partition(graph: "csr_array", largest: float, seed: int | None) -> np.ndarray:
     """Halve the graph until its parts are small, taking connected components apart at each step."""
-    import pymetis
+    with needs("chameleon"):
+        import pymetis
 
     options = pymetis.Options(ufactor=_IMBALANCE, seed=(seed or 0) % 2**31)
     edges = graph.tocoo()

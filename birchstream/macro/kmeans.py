@@ -14,6 +14,7 @@ _RESTARTS = 8
 _FAILURES = 8
 """The local search ends after this many tries in a row that gain next to nothing."""
 _GAIN = 1e-4
+_LEEWAY = 1.05
 _SEARCH_WORK = 2**30
 """A limit on tries times entries times clusters times columns."""
 
@@ -31,12 +32,23 @@ def kmeans(request: Request) -> Answer:
     best = lloyd.run(pool_points(sketch.points, sketch.weight, labels).mean, _QUICK_STEPS if request.quick else STEPS)
     if not request.quick and request.start is None and best.cost > 0:
         best = _search(lloyd, best, np.random.default_rng(request.seed))
+    if request.previous is not None:
+        best = _steadied(lloyd, best, request.previous[order])
     found = np.empty_like(labels)
     found[order] = best.labels
     if sketch.axes is not None and not request.quick:
         centers = request.features.pooled(np.unique(found, return_inverse=True)[1]).mean
         found = Lloyd(request.features.mean, sketch.weight).run(centers, STEPS).labels
     return Answer(found if np.count_nonzero(np.bincount(found)) > labels.max() else labels)
+
+
+def _steadied(lloyd: Lloyd, best: Solution, previous: np.ndarray) -> Solution:
+    """The solution that the previous clusters lead to, if they are as many and it is nearly as good."""
+    pools = pool_points(lloyd.points, lloyd.weight, previous)
+    if np.count_nonzero(pools.weight) != len(best.centers):
+        return best
+    kept = lloyd.run(pools.mean[pools.weight > 0], _QUICK_STEPS)
+    return _better(best._replace(cost=best.cost * _LEEWAY), kept)
 
 
 def _search(lloyd: Lloyd, best: Solution, random: np.random.Generator) -> Solution:

@@ -5,9 +5,9 @@ import numpy as np
 from birchstream._kernels import simd
 from birchstream._kernels.jit import kernel, readonly
 from birchstream._kernels.simd import WIDE_LANES
-from birchstream.macro.auto import choose
 from birchstream.macro.distances import PANEL, panels_of, per_lane, squared_distances, squared_norms, to_panel
 from birchstream.macro.sketch import Sketch, evenly
+from birchstream.macro.strays import groups_apart
 from birchstream.tree.features import Features
 
 _SAMPLE = 256
@@ -37,7 +37,7 @@ def find_noise(features: Features, unit_weight: float = 1.0, sketch: Sketch | No
     _mark_near(panels, points, per_lane(spread), per_lane(dense), 1.5**2 * limit, 1.0, near)
     noise = ~near
     if features.weight[noise].sum() >= handful:
-        noise[noise] = ~_stands_apart(features[noise], features.mean[dense], handful)
+        noise[noise] = groups_apart(features[noise], features.mean[dense], 2 * handful) < 0
     return noise
 
 
@@ -70,14 +70,6 @@ def _squared_range(sketch: Sketch, spread: np.ndarray, share: float) -> float:
     between = squared_distances(points[::8], points) + spread[::8, None] + spread
     local = np.sort(np.sort(between, axis=1)[:, int(share * _SAMPLE) + 1])
     return max(0.75**2 * bulk, 3**2 * local[3 * len(local) // 4])
-
-
-def _stands_apart(sparse: Features, dense: np.ndarray, handful: float) -> np.ndarray:
-    """Which sparse entries form a group that is small beside its distance from the dense ones."""
-    labels = choose(sparse, Sketch.of(sparse), None)[0]
-    groups = sparse.pooled(labels)
-    gaps = squared_distances(groups.mean, dense).min(axis=1)
-    return ((groups.weight >= 2 * handful) & (gaps > 4 * groups.error / groups.weight))[labels]
 
 
 @kernel

@@ -82,9 +82,18 @@ class Nodes:
         return gaps / np.sqrt(np.where(squared > 0, squared, 1.0))[:, None], squared
 
 
+def row_weight(features: Features) -> float:
+    """The weight of a typical row, as far as the entries show it."""
+    return _unit(features.weight, features.error == 0)
+
+
+def _unit(weight: np.ndarray, exact: np.ndarray) -> float:
+    return float(np.median(weight[exact]) if exact.sum() > _DISTINCT else min(1.0, weight.mean()))
+
+
 def _rows(weight: np.ndarray, exact: np.ndarray) -> np.ndarray:
     """How many rows each entry is worth as evidence."""
-    unit = np.median(weight[exact]) if exact.sum() > _DISTINCT else min(1.0, weight.mean())
+    unit = _unit(weight, exact)
     return np.where(exact, np.minimum(weight / unit, _COPIES), np.maximum(weight / unit, 2.0))
 
 
@@ -94,21 +103,21 @@ def _luck(rows: np.ndarray) -> np.ndarray:
 
 
 def grain(features: Features) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, the step between its values if they are discrete, else 0; and whether it has just two."""
+    """For each column, the step between its values if they are discrete, else 0; and how many it has, or infinity."""
     some = slice(None, None, min(features.mean.size // 2**16, len(features) // 256) + 1)
     exact = features.ssd[some] == 0
     columns = np.flatnonzero(exact.any(axis=0))
-    step, binary = np.zeros(features.width), np.zeros(features.width, np.bool_)
+    step, levels = np.zeros(features.width), np.full(features.width, np.inf)
     gaps = np.diff(np.sort(np.where(exact, features.mean[some], np.nan).T[columns], axis=1), axis=1)
     ties, steps = (gaps == 0).sum(axis=1), (gaps > 0).sum(axis=1)
+    levels[columns] = np.where((ties + 1 >= steps) & (2 * (ties + steps + 1) > len(exact)), steps + 1, np.inf)
     if steps.any():
         gaps = np.sort(np.where(gaps > 0, gaps, np.inf), axis=1)
         median = gaps[np.arange(len(gaps)), np.maximum(steps - 1, 0) // 2]
         discrete = (steps > 0) & ((ties >= steps) | ((steps >= 4) & (median < 1.01 * gaps[:, 0])))
         # The widest of the usual steps, since a logarithm of counts has uneven ones.
         step[columns] = np.where((gaps <= 4 * median[:, None]) & discrete[:, None], gaps, 0.0).max(axis=1)
-        binary[columns] = steps == 1
-    return step, binary
+    return step, levels
 
 
 @kernel

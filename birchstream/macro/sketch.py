@@ -42,6 +42,9 @@ class Sketch(NamedTuple):
         lost = np.maximum(squared_norms(centred) - squared_norms(points), 0.0)
         return cls(features.weight, points, error + features.weight * lost, axes)
 
+    def part(self, entries: np.ndarray) -> "Sketch":
+        return Sketch(self.weight[entries], self.points[entries], self.error[entries], self.axes)
+
 
 def check_entries(features: Features) -> None:
     """Refuse entries on which a cost could be NaN or infinite, since a search for the least would not end."""

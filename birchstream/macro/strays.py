@@ -1,12 +1,47 @@
-"""Cutting a hierarchy so that stray entries take no cluster of their own."""
+"""Stray entries: finding those that lie far out, and keeping them from taking clusters of their own."""
 
 import numpy as np
 
+from birchstream.macro.compact import compact_groups
+from birchstream.macro.distances import squared_distances, squared_norms
 from birchstream.macro.merges import Merges, components
+from birchstream.macro.sketch import Sketch, evenly
+from birchstream.tree.features import Features
 from birchstream.tree.nearest import Nearest
 
 _SMALL = 0.1
 """A group under this share of a mean cluster's weight is stray."""
+_BULK = 0.98
+_FAR = 2.0
+"""An entry is far beyond this many times the radius that holds the bulk of the weight."""
+
+
+def far_out(sketch: Sketch) -> np.ndarray:
+    """A mask of the entries that lie far from the bulk. They have at most 2% of the weight."""
+    sample = np.sort(sketch.points[evenly(sketch.weight, 63)], axis=0)
+    squared = squared_norms(sketch.points - sample[len(sample) // 2]) + sketch.error / sketch.weight
+    order = np.argsort(squared)
+    totals = np.cumsum(sketch.weight[order])
+    return squared > _FAR**2 * (squared[order[np.searchsorted(totals, _BULK * totals[-1])]] or np.inf)
+
+
+def groups_apart(strays: Features, others: np.ndarray, least: float) -> np.ndarray:
+    """Each stray's group, heaviest first, or -1. A group weighs `least`, and is small beside its gap to the others."""
+    if strays.weight.sum() < least:
+        return np.full(len(strays), -1)
+    labels = compact_groups(strays, Sketch.of(strays)).labels
+    groups = strays.pooled(labels)
+    gaps = squared_distances(groups.mean, others).min(axis=1)
+    apart = (groups.weight >= least) & (gaps > 4 * groups.error / groups.weight)
+    return np.where(apart, np.argsort(np.argsort(-groups.weight * apart, kind="stable")), -1)[labels]
+
+
+def adopted(labels: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The labels, with each negative one replaced by that of the nearest point that has a cluster."""
+    labels, strays = labels.copy(), labels < 0
+    if strays.any():
+        labels[strays] = labels[~strays][Nearest(points[~strays]).find(points[strays])[0]]
+    return labels
 
 
 def without_strays(merges: Merges, weight: np.ndarray, points: np.ndarray, count: int | None) -> Merges:
@@ -39,9 +74,8 @@ def _adopt(merges: Merges, kept: np.ndarray, points: np.ndarray) -> Merges:
 
     Only the merges that join kept entries remain, so cutting the result leaves no stray alone.
     """
-    strays, hosts = np.flatnonzero(~kept), np.flatnonzero(kept)
-    adoptions = np.column_stack([strays, hosts[Nearest(points[kept]).find(points[strays])[0]]])
-    host_of = np.where(kept, np.arange(len(kept)), -1).tolist()
+    hosts, strays = np.where(kept, np.arange(len(kept)), -1), np.flatnonzero(~kept)
+    adoptions, host_of = np.column_stack([strays, adopted(hosts, points)[strays]]), hosts.tolist()
     pairs, steps = [], []
     for step, (left, right) in enumerate(merges.linkage()[:, :2].astype(np.int64).tolist()):
         host_of.append(max(host_of[left], host_of[right]))

@@ -57,7 +57,7 @@ def stability(
         drawn = np.union1d(order[: min(2 * len(labels) // 3, max(_MOST_DRAWN, 8 * count))], one_of_each)
         weight, factor = sketch.weight[drawn], random.uniform(0.5, 1.5, len(drawn))
         sample = Features.complete(weight * factor, sketch.points[drawn], ssd[drawn] * factor[:, None])
-        again = cluster(sample, count, method=method, metric=metric, effort="quick").labels
+        again = cluster(sample, count, method=method, metric=metric, effort="quick").labels + 1
         total += _best_jaccard(labels[drawn], again, weight)
     return total / rounds
 

@@ -56,7 +56,7 @@ def test_gives_the_clusters_asked_for_on_awkward_entries(method, seed):
 @every_method
 def test_the_order_of_entries_is_no_matter(method):
     rows = np.random.default_rng(0).integers(0, 9, (60, 2))
-    rows = np.unique(rows, axis=0) if method != "kmeans" else around(SQUARE, 60)[0]
+    rows = np.unique(rows, axis=0) if METHODS[method].has_heights else around(SQUARE, 60)[0]
     order = np.random.default_rng(1).permutation(len(rows))
     found = [cluster(Features.of_rows(some), 4, method=method).labels for some in (rows, rows[order])]
     assert np.array_equal(found[0][order], found[1])
@@ -65,8 +65,8 @@ def test_the_order_of_entries_is_no_matter(method):
 @every_method
 def test_the_linkage_holds_the_clusters_and_survives_pickle(method):
     found = pickle.loads(pickle.dumps(cluster(leaves(scattered(6, 2, 3000)[0], 300), 5, method=method)))
-    assert found.by_center == (method in ("kmeans", "bisect"))
-    if method == "kmeans":
+    assert found.by_center == (method in ("auto", "kmeans", "bisect"))
+    if method in ("auto", "kmeans", "gmm"):
         assert found.linkage is None
     else:
         groups = [{entry} for entry in range(len(found.labels))] + naive.groups_of(found.linkage)[:-4]
