@@ -2,32 +2,49 @@
 
 python tests/broker.py --port 9092 &
 python benchmarks/kafka_speed.py [--broker 127.0.0.1:9092] [--rows 2000000] [--repeat 3] [CASE...]
+python benchmarks/kafka_speed.py --command --rows 12000000 lz4
 """
 
 import argparse
 import io
 import json
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import confluent_kafka
 import fastavro
 import kafka
 import numpy as np
+import ptars
 import pyarrow as pa
 import pyarrow.json
 from betula_cluster import Betula
+from google.protobuf import descriptor_pb2, descriptor_pool
 
-from birchstream import Engine
+import birchstream
 from birchstream_connectors.cells import as_json
 from birchstream_connectors.kafka import KafkaOptions, KafkaSource
 
 PARTITIONS, BATCH = 4, 10_000
 NAMES = [f"x{column}" for column in range(10)]
 AVRO = {"type": "record", "name": "Event", "fields": [{"name": name, "type": "double"} for name in NAMES]}
+FIELDS = [{"name": name, "number": number, "type": "TYPE_DOUBLE"} for number, name in enumerate(NAMES, 1)]
+PROTO = descriptor_pb2.FileDescriptorProto(
+    name="e.proto", syntax="proto3", message_type=[{"name": "E", "field": FIELDS}]
+)
+PROTO_FILE = descriptor_pool.Default().AddSerializedFile(PROTO.SerializeToString())
+PROTOBUF = ptars.HandlerPool([PROTO_FILE]).get_for_message(PROTO_FILE.message_types_by_name["E"])
+SCHEMAS = {
+    "avro": json.dumps(AVRO).encode(),
+    "protobuf": descriptor_pb2.FileDescriptorSet(file=[PROTO]).SerializeToString(),
+}
 CASES = {
     "json": {},
     "batches-of-10": {"batch.num.messages": 10},
@@ -35,6 +52,7 @@ CASES = {
     **{codec: {"compression.type": codec} for codec in ("gzip", "snappy", "lz4", "zstd")},
     "poison": {},
     "avro": {},
+    "protobuf": {},
     "arrow": {},
 }
 
@@ -49,6 +67,8 @@ def messages(case: str, table: pa.Table) -> Iterator[bytes]:
     for batch in table.to_batches(1000):
         if case == "arrow":
             yield batch.schema.serialize().to_pybytes() + batch.serialize().to_pybytes()
+        elif case == "protobuf":
+            yield from PROTOBUF.record_batch_to_array(batch).to_pylist()
         elif case == "avro":
             schema = fastavro.parse_schema(AVRO)
             for row in batch.to_pylist():
@@ -81,8 +101,16 @@ def filled_topic(broker: str, case: str, rows: int) -> str:
 
 
 def whole_run(url: str, rows: int, options: dict) -> None:
-    with tempfile.TemporaryDirectory() as store, Engine(store) as engine:
+    with tempfile.TemporaryDirectory() as store, birchstream.Engine(store) as engine:
         assert engine.run(url, stop_at_end=True, **options)["rows_read"] == rows
+
+
+def whole_command(url: str, rows: int, options: dict) -> None:
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    with tempfile.TemporaryDirectory() as store:
+        command = [sys.executable, "-m", "birchstream", "run", url, "--store", store, "--stop-at-end", *flags]
+        subprocess.run(command, check=True, capture_output=True)
+        assert birchstream.open(store).status()["rows_read"] == rows
 
 
 def source_alone(url: str, rows: int, options: dict) -> None:
@@ -97,6 +125,8 @@ def by_hand(poll: Callable[[], list[bytes]], case: str, rows: int) -> None:
             continue
         if case == "arrow":
             table = pa.concat_tables(pa.ipc.open_stream(value).read_all() for value in values)
+        elif case == "protobuf":
+            table = PROTOBUF.list_to_record_batch(values)
         elif case == "avro":
             schema = fastavro.parse_schema(AVRO)
             table = pa.Table.from_pylist([fastavro.schemaless_reader(io.BytesIO(value), schema) for value in values])
@@ -126,10 +156,10 @@ def with_kafka_python(broker: str, topic: str, case: str, rows: int) -> None:
 
 
 def timed(run: Callable[[], None]) -> np.ndarray:
-    """Seconds of the clock and of the processor."""
-    start = np.array([time.perf_counter(), time.process_time()])
+    """Seconds of the clock and of the processor, with those of child processes."""
+    start = np.array([time.perf_counter(), sum(os.times()[:4])])
     run()
-    return np.array([time.perf_counter(), time.process_time()]) - start
+    return np.array([time.perf_counter(), sum(os.times()[:4])]) - start
 
 
 def report(name: str, rows: int, seconds: np.ndarray) -> None:
@@ -145,16 +175,17 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--kafka-python", action="store_true", help="also time kafka-python's own poll, once")
+    parser.add_argument("--command", action="store_true", help="time the whole run as a process, with its start")
     arguments = parser.parse_args()
     print("Million rows a second (processor microseconds a row)")
     print("| Topic | Source alone | Whole run | Pipeline by hand | Ratio |\n|---|---|---|---|---|")
     for case in arguments.cases:
         rows = arguments.rows * 4 if case == "arrow" else arguments.rows
         topic = filled_topic(arguments.broker, case, rows)
-        with tempfile.NamedTemporaryFile("w") as schema:
-            print(json.dumps(AVRO), file=schema, flush=True)
-            ours = f"kafka://{arguments.broker}/{topic}", rows, {"avro_schema": schema.name} if case == "avro" else {}
-            runs = [partial(source_alone, *ours), partial(whole_run, *ours)]
+        with tempfile.TemporaryDirectory() as folder:
+            (schema := Path(folder, "schema")).write_bytes(SCHEMAS.get(case, b""))
+            ours = f"kafka://{arguments.broker}/{topic}", rows, {f"{case}_schema": schema} if case in SCHEMAS else {}
+            runs = [partial(source_alone, *ours), partial(whole_command if arguments.command else whole_run, *ours)]
             if case != "poison":  # One bad message ends that pipeline.
                 runs.append(partial(with_confluent, arguments.broker, topic, case, rows))
             best = np.min([[timed(run) for run in runs] for _ in range(arguments.repeat)], axis=0)

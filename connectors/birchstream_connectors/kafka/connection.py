@@ -7,7 +7,6 @@ login at debug level. Here a response is read straight into one buffer, and noth
 import io
 import socket
 import ssl
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -156,7 +155,7 @@ class Connection:
         return whole
 
     def _log_in(self, options: KafkaOptions, tokens: "Tokens | None") -> None:
-        name, began = options.sasl_mechanism, time.monotonic()
+        name, token = options.sasl_mechanism, tokens.current() if tokens else None
         offer = self.ask(SaslHandshakeRequest(mechanism=name, min_version=1, max_version=1))
         if offer.error_code:
             offered = ", ".join(offer.mechanisms) or "no SASL at all"
@@ -165,13 +164,14 @@ class Connection:
             sasl_mechanism=name,
             sasl_plain_username=options.sasl_username,
             sasl_plain_password=reveal(options.sasl_password),
-            sasl_oauth_token_provider=tokens,
+            sasl_oauth_token_provider=token,
         )
         while not mechanism.is_done():
             answer = self.ask(SaslAuthenticateRequest(auth_bytes=mechanism.auth_bytes()))
-            if tokens and (answer.error_code or answer.auth_bytes):
+            if tokens and token and (answer.error_code or answer.auth_bytes):
                 why = bytes(answer.auth_bytes).decode(errors="replace")[:200] or "are the oauth_extensions right?"
-                if not tokens.refused(time.monotonic() - began):
+                tokens.forget(token)
+                if not token.new:
                     raise Unavailable(f"{self.broker} no longer takes the OAuth token")
                 raise SourceError(f"The broker {self.broker} refused a new OAuth token: {why}")
             if answer.error_code:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from http.client import HTTPException
 from urllib.error import HTTPError
@@ -19,36 +20,50 @@ RENEW_AFTER = 0.8
 UNSTATED_LIFE_SECONDS = 60.0
 
 
-class Tokens(AbstractTokenProvider):
+@dataclass(frozen=True)
+class Token(AbstractTokenProvider):
+    """What one login presents."""
+
+    text: str = field(repr=False)
+    pairs: dict[str, str]
+    new: bool
+    """Whether it was issued for this login, so that asking for another would not help."""
+
+    def token(self) -> str:
+        return self.text
+
+    def extensions(self) -> dict[str, str]:
+        return self.pairs
+
+
+class Tokens:
     """One token for all the connections to a cluster. While the endpoint is down, it serves until it expires."""
 
     def __init__(self, options: KafkaOptions) -> None:
         self._options, self._url = options, options.oauth_token_url or ""
         login = quote_plus(options.oauth_client_id or ""), quote_plus(reveal(options.oauth_client_secret))
         self._endpoint = Endpoint(self._url, options, options.oauth_ca, login)
-        self._token = ""
-        self._renew_at = self._expires_at = self._issued_at = float("-inf")
+        self._extensions = dict(pair.strip().split("=", 1) for pair in options.oauth_extensions.split(",") if pair)
+        self._text = ""
+        self._renew_at = self._expires_at = 0.0
         self._lock = threading.Lock()
 
-    def token(self) -> str:
+    def current(self) -> Token:
         with self._lock:
             if (now := time.time()) >= self._renew_at:
                 try:
-                    self._token, life = self._ask()
-                    self._issued_at, self._renew_at, self._expires_at = now, now + RENEW_AFTER * life, now + life
+                    self._text, life = self._ask()
+                    self._renew_at, self._expires_at = now + RENEW_AFTER * life, now + life
+                    return Token(self._text, self._extensions, new=True)
                 except Unavailable:
                     if time.time() >= self._expires_at:
                         raise
-            return self._token
+            return Token(self._text, self._extensions, new=False)
 
-    def extensions(self) -> dict[str, str]:
-        return dict(pair.strip().split("=", 1) for pair in self._options.oauth_extensions.split(",") if pair)
-
-    def refused(self, seconds: float) -> bool:
-        """Forget the token, which a broker did not take. Returns whether it was issued within the last `seconds`."""
+    def forget(self, refused: Token) -> None:
         with self._lock:
-            self._renew_at = self._expires_at = float("-inf")
-            return time.time() - self._issued_at <= seconds
+            if refused.text == self._text:
+                self._renew_at = self._expires_at = 0.0
 
     def _ask(self) -> tuple[str, float]:
         scope = {"scope": self._options.oauth_scope} if self._options.oauth_scope else {}
