@@ -189,8 +189,9 @@ def test_the_rows_are_those_of_librdkafka_whatever_happens(brokers, tmp_path, mo
             with running(*run) as process:
                 reader.reach(expected)
                 wait_for(lambda: rows_read(store) == len(expected), process)
-            second.freeze()
-            eventually(lambda: layout(first, "plain", 1)[0] == -1)
+                second.freeze()
+                eventually(lambda: layout(first, "plain", 1)[0] == -1)
+                wait_for(lambda: "plain/1" in (birchstream.open(store).status()["trouble"] or ""), process)
             seen = until(iter(reader.step, None), lambda seen: seen and "plain/1" in (seen[-1].trouble or ""))
             assert not seen[-1].caught_up and seen[-1].complete_until is None
             third.thaw()

@@ -104,6 +104,22 @@ def test_an_alert_does_not_wait_for_more_records_or_a_scheduled_checkpoint(broke
     assert (group["count"], [reason["column"] for reason in group["reasons"]]) == (30, ["x"])
 
 
+def test_partitions_added_under_dask_are_read(broker, tmp_path):
+    topic, store, chance = broker.create_topic(), tmp_path / "store", random.Random(0)
+    produce(broker, topic, [blob(chance, n % 2) for n in range(3000)])
+    run = ["run", broker.url(topic), "--store", store, "--dask", "local", "--shards", 2, "--checkpoint-every", "0.2s"]
+    with running(*run) as process, broker.admin() as admin:
+        try:
+            wait_for(lambda: rows_read(store) == 3000, process)
+            admin.create_partitions({topic: 3})
+            admin.wait_for_topics([topic])
+            produce(broker, topic, [{"value": blob(chance, 0), "partition": n % 3} for n in range(300)])
+            wait_for(lambda: rows_read(store) == 3300, process)
+        finally:
+            process.terminate()
+        assert process.wait(60) == 0
+
+
 def test_a_partition_that_lags_by_days_gives_the_same_history(broker):
     """One run sees both partitions side by side; the other gets the second only after the whole of the first."""
     chance, start, hour = random.Random(0), 1_749_999_600_000, 3_600_000
