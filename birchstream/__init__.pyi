@@ -1,4 +1,5 @@
 from .distributed.driver import run_on_dask as run_on_dask
+from .distributed.merging import merge_stores as merge_stores
 from .engine import Engine as Engine
 from .errors import BirchstreamError as BirchstreamError
 from .errors import DataError as DataError
@@ -8,4 +9,3 @@ from .estimator.birch import Birch as Birch
 from .query.clusters import Clusters as Clusters
 from .query.reader import Store as Store
 from .query.reader import open as open
-from .shards.merge import merge_stores as merge_stores

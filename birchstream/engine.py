@@ -1,45 +1,74 @@
 """The Engine: tables in; judged rows, alerts and checkpoints out.
 
-The flow of a chunk is in `stream/`: `state.py` encodes it and keeps the accounts, `model.py` judges its rows, adds
-them to the tree and to frames and takes snapshots, and `keeper.py` checkpoints. `history/` answers the queries.
+Every row takes the same seven steps, which are numbered below: encode, judge, absorb, record, refresh, checkpoint and
+publish. `stream/` has the state that they change, `store/` makes it durable, and `query/` answers from it.
 """
 
 import contextlib
+import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
 
+from birchstream._kernels.threads import shares, thread_count, together
+from birchstream.encoding import event_times
+from birchstream.encoding.batch import Batch
 from birchstream.errors import AllRejectedError, BirchstreamError, DataError, OptionError
+from birchstream.history.results import Results, joined, unjudged
 from birchstream.options import EngineOptions, parse
 from birchstream.query.queries import Queries
-from birchstream.query.results import joined
+from birchstream.store.checkpointer import Checkpointer, storage_errors
+from birchstream.store.outbox import EVENTS, Subscriber
 from birchstream.store.parts import Checkpoint
-from birchstream.stream import saving
+from birchstream.stream import record
+from birchstream.stream.accounts import too_many
+from birchstream.stream.clock import Readings
 from birchstream.stream.feed import chunks_of, prefetched
 from birchstream.stream.interrupts import uninterrupted
-from birchstream.stream.keeper import Keeper, Subscriber
-from birchstream.stream.ledger import as_positions, too_many
+from birchstream.stream.lineage import Effort
+from birchstream.stream.model import Model
+from birchstream.stream.opening import opened
+from birchstream.stream.positions import entries_of
+from birchstream.stream.silence import Silence
+from birchstream.stream.state import State, arrival
+from birchstream.stream.transaction import Transactions
+from birchstream.units.times import SECOND, duration, instant
 from birchstream_connectors import open_source
 from birchstream_connectors.options import SourceOptions
-from birchstream_connectors.source import Chunk
+from birchstream_connectors.source import Chunk, Source, advance
 
 
 class Engine(Queries):
     """Clusters a stream of tables, in a store's folder or, without one, in memory. Threads may share it.
 
-    The options are those of `birchstream.options.EngineOptions`. Opening a store resumes it with the options that it
-    was made with. `on_alert` is called with each new anomaly group, after the checkpoint that holds it.
+    The options are those of `birchstream.options.EngineOptions`. Opening a store resumes it with its own options, and
+    any that is given applies from there on. `on_alert` is called with each new anomaly group, after the checkpoint that
+    holds it.
     """
 
     def __init__(
         self, store: str | os.PathLike | None = None, *, on_alert: Subscriber | None = None, **options: Any
     ) -> None:
-        self._keeper = Keeper(store, parse(EngineOptions, options))
-        self.options = self._keeper.state.options
-        self._lock, self._closed = threading.RLock(), False
+        given = parse(EngineOptions, options)
+        self._lock, self._closed, self._checkpointing = threading.RLock(), False, False
+        self._before_checkpoint: Callable[[], Any] | None = None
+        self._source: Source | None = None
+        self._error: BaseException | None = None
+        self._checkpointer = Checkpointer(store, given.accept_loss)
+        self.outbox = self._checkpointer.outbox
+        try:
+            state, self._changed = opened(self._checkpointer, given)
+            self._transaction, self.options = Transactions(state), state.options
+            self._threads, self._replayable, self._effort = thread_count(self.options.n_jobs), True, "full"
+            self._checkpointer.every = duration(self.options.checkpoint_every) / SECOND
+            self._checkpoint("full") if self._changed else self._checkpointer.show()
+        except BaseException:
+            self._checkpointer.folder.close()
+            raise
         if on_alert:
             self.subscribe(on_alert)
 
@@ -49,14 +78,17 @@ class Engine(Queries):
         `position`, any JSON value, is checkpointed with the batch; a mapping updates the keys that it has. A batch
         is learned whole, with its position, or not at all.
         """
-        positions, keeper = as_positions(position), self._keeper
+        entries = entries_of(position)
         with self._writing():
-            chunks, several = chunks_of(batch, keeper.state.ledger.rows_read)
-            with keeper.all_or_nothing(several), contextlib.nullcontext() if several else uninterrupted():
+            chunks, several = chunks_of(batch, self._state.accounts.rows_read)
+            # Ctrl-C waits for a short batch, and undoes a long one.
+            with contextlib.nullcontext() if several else uninterrupted(), self._transaction():
+                if several:
+                    self._transaction.save()
                 results = [self._consume(chunk) for chunk in chunks]
-                keeper.state.ledger.move(positions)
-                keeper.changed(replayable=position is not None)
-            keeper.keep_up(patient=False)
+                self._state.positions.entries.update(entries)
+                self._changed, self._replayable = True, self._replayable and position is not None
+            self._keep_up(patient=False)
         return joined(results)
 
     def run(
@@ -74,45 +106,49 @@ class Engine(Queries):
         `options` are those of `birchstream_connectors.options.SourceOptions`. `on_chunk` gets each chunk with what
         `ingest` would return for it, and `before_checkpoint` is the moment to flush what it has written.
         """
-        keeper = self._keeper
         source = source if hasattr(source, "committed") else open_source(source, parse(SourceOptions, options))
-        with contextlib.closing(source), self._hooked(on_alert, before_checkpoint, source.committed):
-            chunks = prefetched(source, dict(keeper.state.ledger.places), stop or threading.Event())
-            try:
-                with contextlib.closing(chunks):
-                    for chunk in chunks:
-                        self._run_chunk(chunk, source.replayable, on_chunk)
-                self._check_outcome()
-            except (DataError, OptionError):
-                if source.replayable:
-                    keeper.drop_doubted()
-                raise
-            finally:
-                if keeper.state.whole and not self._closed:
-                    self.checkpoint()
+        state, silence = self._state, Silence()
+        times = event_times(self.options, state.model.encoder if state.model else None)
+        chunks = prefetched(source, dict(state.positions.entries), times, stop or threading.Event())
+        with contextlib.closing(source), self._running(source, on_alert, before_checkpoint):
+            with contextlib.closing(chunks):
+                for chunk in chunks:
+                    self._follow(chunk, source, silence, on_chunk)
+            self._check_outcome()
         return self.status()
 
-    def subscribe(self, on_alert: Subscriber) -> None:
-        """Call `on_alert` with each alert from now on. After a crash an alert may come again, under the same key."""
-        self._keeper.subscribers.append(on_alert)
+    def subscribe(self, on_alert: Subscriber, events: Collection[str] = ("opened",)) -> None:
+        """Call `on_alert` with each alert from now on; with `events=("opened", "closed")`, at a group's end too.
+
+        If it raises, or after a crash, an alert comes again under the same key.
+        """
+        if not set(events) <= set(EVENTS):
+            raise OptionError(f"events: must be a list of {' and '.join(EVENTS)}")
+        self.outbox.subscribe(on_alert, events)
 
     @property
     def positions(self) -> Any:
         """Where the source stands after the rows so far; on opening a store, where to resume."""
         with self._lock:
-            return self._keeper.state.ledger.positions
+            return self._state.positions.shown
 
     def checkpoint(self) -> None:
         """Make everything so far durable, then publish the alerts that it holds."""
         with self._writing():
-            self._keeper.checkpoint()
+            self._checkpoint("full")
+            self.outbox.publish(patient=False)
+            self._checkpoint("full")  # Of what was delivered.
 
     def close(self) -> None:
         """Checkpoint, and let another writer have the store. Queries still work."""
         with self._lock:
-            if not self._closed:
-                self._closed = True
-                self._keeper.close()
+            try:
+                if not (self._closed or self._transaction.failed):
+                    self.checkpoint()
+            finally:
+                if not self._closed:
+                    self._closed = True
+                    self._checkpointer.close(self._error)
 
     def __enter__(self) -> Self:
         return self
@@ -120,63 +156,204 @@ class Engine(Queries):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _answer(self, question: Callable[[Checkpoint], Any], *kinds: str) -> Any:
-        with self._lock, uninterrupted():
-            checkpoint = saving.view(self._keeper.state, *kinds)
-            for part in checkpoint.of_kind(*kinds):
-                part.hold()
-        return question(checkpoint)
+    # The pipeline
 
-    def _consume(self, chunk: Chunk, on_doubt: Callable[[bool], None] | None = None) -> pa.Table:
-        keeper, results = self._keeper, []
-        with keeper.all_or_nothing(keeper.state.takes_steps(len(chunk.table))):
-            for piece in keeper.state.pieces(chunk):
-                keeper.make_room()
-                results.append(keeper.state.consume(piece, on_doubt))
+    def _consume(self, chunk: Chunk, *, replayable: bool = False) -> pa.Table:
+        """Take a chunk through steps 1 to 5. If it is `replayable`, doubtful rows can be undone by a later refusal."""
+        results = []
+        for piece in self._state.pieces(chunk):
+            if piece is not chunk:
+                self._transaction.save()
+            step = self._learn if self._state.model and len(piece.table) else self._wait
+            results.append(step(piece, replayable))
+            self._make_room()
+        self._state.accounts.tombstones += chunk.tombstones
         return joined(results)
 
-    def _run_chunk(self, chunk: Chunk, replayable: bool, on_chunk: Callable[[Chunk, pa.Table], Any] | None) -> None:
-        keeper = self._keeper
+    def _wait(self, chunk: Chunk, replayable: bool) -> pa.Table:
+        """The first rows wait in warm-up until they show the columns' roles. They are learned, but not judged."""
+        state, count = self._state, len(chunk.table)
+        if count or len(chunk.rejected):
+            self._transaction.save()
+            self._transaction.hold(replayable)
+            state.count(count + len(chunk.rejected), state.rejections(chunk))
+        if count:
+            state.warm_up = state.warm_up.with_rows(chunk, state.options, arrival())
+            if not state.warm_up.room and (first := state.end_warm_up()) and state.model:
+                state.take_snapshot(state.model.summary(state.model.leaves.settle()), first)
+                self._transaction.hold(False)
+        return unjudged(count)
+
+    def _learn(self, chunk: Chunk, replayable: bool) -> pa.Table:
+        state, model, count = self._state, self._state.model, len(chunk.table) + len(chunk.rejected)
+        assert model is not None
+        # 1. Encode the rows, and set the bad ones aside. Too many of those refuse the chunk.
+        encoded = model.encoder.encode(chunk.table, threads=self._threads)
+        rejected = state.rejections(chunk, encoded)
+        bad = len(rejected.places) if rejected else 0
+        self._transaction.hold(replayable and bad > self.options.max_rejected * count)
+        self._transaction.begin_change()
+        state.count(count, rejected)
+        batch = state.batch_of(chunk, encoded)
+        encoded.commit(batch.times)
+
+        results, readings, start = Results.of(len(batch)), model.read_clock(batch), 0
+        while start < len(batch):
+            rows, refresh = model.stretch(readings.now[start:])
+            if rows:
+                span = start, start + rows
+                self._advance(model, batch.between(*span), readings.between(*span), results.between(*span))
+            self._refresh(model, refresh, calibrate=not model.monitor.horizon() and model.monitor.due())
+            start += rows
+        state.keep_records()
+        if revised := model.encoder.revised():
+            state.change_columns(revised)
+        return results.table(encoded.kept, len(chunk.table))
+
+    def _advance(self, model: Model, batch: Batch, readings: Readings, results: Results) -> None:
+        threads = self._threads if len(shares(len(batch), 2 * model.encoder.width, self._threads)) > 1 else 1
+
+        def judge_and_record() -> None:
+            # 2. Judge each row against the frozen baseline, and label it by the last refresh.
+            verdict = model.judge(batch, readings, results.cluster, threads)
+            results.score[:], results.group[:] = verdict.score, verdict.group
+            self._state.alerts = self._state.alerts + verdict.alerts
+            # 4. Record it in the frame of its event time.
+            self._state.keep_frames(model.record(batch, verdict.cell))
+
+        # 3. Absorb it into the tree, on another thread.
+        together([judge_and_record, partial(model.absorb, batch, readings)], threads)
+
+    def _refresh(self, model: Model, snapshot: bool, calibrate: bool) -> None:
+        # 5. On schedule, refresh the clusters and keep a snapshot; and renew the scales and the baseline.
+        if snapshot or calibrate:
+            entries = model.leaves.settle()
+            tasks = [partial(model.calibrate, entries)] if calibrate else []
+            tasks += [partial(self._state.take_snapshot, model.summary(entries))] if snapshot else []
+            together(tasks, self._threads)
+
+    def _keep_up(self, *, patient: bool) -> None:
+        # 6. Checkpoint, if it is time or an alert waits for it.
+        if self._checkpointer.due(self._state.alerts, patient=patient):
+            self._checkpoint("quick")
+        elif self._state.alerts and not self.outbox.wanted(self._state.alerts):
+            self._state.alerts = []
+        # 7. Publish the alerts that are durable.
+        self.outbox.publish()
+
+    def _checkpoint(self, effort: Effort) -> None:
+        """The clusters that are stored get a `full` effort when the user asks for the checkpoint."""
+        checkpointer = self._checkpointer
+        if self._checkpointing:
+            return
+        if not (self._changed or self.outbox.changed or (effort, self._effort) == ("full", "quick")):
+            return checkpointer.beat() if effort == "quick" else None
+        self._checkpointing = True
+        with checkpointer.timed(), contextlib.ExitStack() as stack:
+            stack.callback(setattr, self, "_checkpointing", False)
+            with self._transaction():
+                if self._before_checkpoint:  # If this fails, the caller has lost what belongs with these rows.
+                    self._transaction.begin_change()
+                    self._before_checkpoint()
+            stack.enter_context(uninterrupted())
+            state, checkpoint = self._state, Checkpoint({})
+            if state.model and (checkpointer.durable or self.options.retention):
+                state.keep_frames(state.model.frames.take())
+                self._tidy()
+            if checkpointer.durable:
+                checkpoint = record.write(state, effort)
+            checkpointer.commit(checkpoint, state.alerts, self._replayable, self._threads)
+            state.alerts, self._changed, self._replayable, self._effort = [], False, True, effort
+            if self._source and checkpointer.durable:
+                self._source.committed(dict(state.positions.entries))
+
+    # Around the pipeline
+
+    @property
+    def _state(self) -> State:
+        return self._transaction.state
+
+    def _follow(self, chunk: Chunk | None, source: Source, silence: Silence, on_chunk: Callable | None) -> None:
+        """One turn of `run`. Without a chunk, time has only passed."""
         with self._writing(), uninterrupted():
-            if warming_up := keeper.state.model is None:
-                keeper.doubt(True)
-            results = self._consume(chunk, None if warming_up else keeper.doubt)
-            keeper.lag = keeper.lag if chunk.lag is None else chunk.lag
-            if len(chunk.table) or len(chunk.rejected) or chunk.positions:
-                keeper.changed(replayable=replayable)
-            if warming_up and keeper.state.model:
-                keeper.doubt(False)
+            results = unjudged(0)
+            if chunk is not None:
+                self._checkpointer.hear(chunk.lag, chunk.trouble)
+                with self._transaction(continued=True):
+                    results = self._consume(chunk, replayable=source.replayable)
+                    advance(self._state.positions.entries, chunk.positions)
+                if len(chunk.table) or len(chunk.rejected) or chunk.positions:
+                    self._changed, self._replayable = True, self._replayable and source.replayable
+                if (model := self._state.model) and (until := silence.until(chunk, model)):
+                    self._idle(model, until)
             if on_chunk:
-                with keeper.all_or_no_commit():
-                    on_chunk(chunk, results)
-            keeper.keep_up(patient=True)
+                with self._transaction(continued=True):
+                    self._transaction.begin_change()  # If this fails, the caller has lost what belongs with the rows.
+                    on_chunk(chunk or Chunk(pa.table({})), results)
+            self._keep_up(patient=True)
+
+    def _idle(self, model: Model, until: int) -> None:
+        with self._transaction(continued=True):
+            self._transaction.begin_change()
+            if alerts := model.monitor.idle(until):
+                self._state.alerts, self._changed = self._state.alerts + alerts, True
+            self._state.keep_records()
 
     def _check_outcome(self) -> None:
         """A source that ended in warm-up can still be unusable."""
-        status = self.status()
-        if status["problem"]:
-            raise DataError(status["problem"])
-        if status["rows_read"] and not status["rows_accepted"] and self.options.max_rejected < 1:
-            raise AllRejectedError(*too_many(self.rejected(), "Every row was rejected").args)
+        with self._writing(), self._transaction(continued=True):
+            status = self.status()
+            if status["problem"]:
+                raise DataError(status["problem"])
+            if status["rows_read"] and not status["rows_accepted"] and self.options.max_rejected < 1:
+                raise AllRejectedError(*too_many(self.rejected(), "Every row was rejected").args)
+
+    def _make_room(self) -> None:
+        if self._state.archive.full:
+            self._tidy()
+
+    def _tidy(self) -> None:
+        """Compact the history, and move it to disk whenever memory holds too much of it."""
+        state, folder, savepoint = self._state, self._checkpointer.folder, self._transaction.savepoint
+        with storage_errors():
+            for _ in itertools.chain(state.tidy(), [None]):
+                if state.archive.full:
+                    state.archive.spill(folder.data, self._threads)
+                    folder.sweep(state.archive.parts + (savepoint.parts if savepoint else []))
+        if (horizon := state.kept_from) is not None:
+            self.outbox.forget(lambda alert: instant(alert["last_seen"], 0) < horizon)
+
+    def _answer(self, question: Callable[[Checkpoint], Any], *kinds: str) -> Any:
+        with self._lock, uninterrupted():
+            checkpoint = record.view(self._state, *kinds)
+            checkpoint.facts["status"]["trouble"] = self._checkpointer.trouble
+            for part in checkpoint.of_kind(*kinds):
+                part.hold()
+        return question(checkpoint)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         with self._lock:
             if self._closed:
                 raise BirchstreamError("The engine is closed.")
-            if not self._keeper.state.whole:
-                raise BirchstreamError("An earlier step failed halfway. Open the store again to resume.")
+            self._transaction.check()
             yield
 
     @contextlib.contextmanager
-    def _hooked(self, on_alert: Subscriber | None, before: Callable | None, after: Callable) -> Iterator[None]:
-        keeper = self._keeper
-        usual = keeper.before_commit, keeper.after_commit
-        keeper.before_commit, keeper.after_commit = before or keeper.before_commit, after
-        keeper.subscribers += [on_alert] if on_alert else []
+    def _running(self, source: Source, on_alert: Subscriber | None, before: Callable | None) -> Iterator[None]:
+        """However a run ends, its rows are checkpointed if they are whole."""
+        self._source, self._before_checkpoint, self._error = source, before, None
+        subscriber = on_alert and self.outbox.subscribe(on_alert)
         try:
             yield
+        except Exception as error:
+            self._error = error
+            raise
         finally:
-            keeper.before_commit, keeper.after_commit = usual
-            if on_alert:
-                keeper.subscribers.remove(on_alert)
+            try:
+                if not (self._closed or self._transaction.failed):
+                    self.checkpoint()
+            finally:
+                self._source = self._before_checkpoint = None
+                if subscriber:
+                    self.outbox.detach(subscriber)

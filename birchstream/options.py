@@ -18,9 +18,8 @@ Method = Literal[
 ]
 Options = TypeVar("Options", bound=BaseModel)
 
-ADJUSTABLE = frozenset({"schema_from", "checkpoint_every", "n_jobs", "retention", "max_rejected", "accept_loss"})
-"""The options that may differ from a store's, since no result depends on them."""
 UNSTORED = frozenset({"n_jobs", "max_rejected", "accept_loss"})
+"""The options that hold for one run only."""
 
 
 def _positive_count(value: Any) -> int | None:
@@ -124,19 +123,3 @@ def parse(kind: type[Options], given: Mapping[str, Any]) -> Options:
                 problem["msg"] = "there is no such option" + (f"; did you mean {near[0]}?" if near else "")
             problems.setdefault(name, problem["msg"].removeprefix("Value error, "))
         raise OptionError("; ".join(f"{name}: {message}" for name, message in problems.items())) from None
-
-
-def resumed(stored: Mapping[str, Any], given: EngineOptions, time_column: str | None) -> EngineOptions:
-    """A store's options with the adjustable ones that were given. Any other difference is refused."""
-    options = parse(EngineOptions, stored)
-    # The store that the columns came from may have moved, but a store that has its own cannot take another's.
-    for name in sorted(given.model_fields_set - (ADJUSTABLE if options.schema_from else ADJUSTABLE - {"schema_from"})):
-        new, old = getattr(given, name), getattr(options, name)
-        same = sorted(new) == sorted(old) if name == "ignore" and new and old else new == old
-        if not same and not (name == "time" and new == time_column):
-            raise OptionError(
-                f"{name}: the store was made with {old!r}, not {new!r}. Leave the option out, or start a new store"
-                + ". A query can cluster again in another way" * (name in QueryOptions.model_fields)
-            )
-    adjusted = {name: getattr(given, name) for name in given.model_fields_set & ADJUSTABLE}
-    return options.model_copy(update=adjusted | {"schema_from": given.schema_from or options.schema_from})

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 CORNERS = np.array([[0.0, 0.0], [0.0, 10.0], [10.0, 0.0], [10.0, 10.0]])
 START = np.datetime64("2026-01-01T00:00:00", "us")
@@ -35,3 +36,27 @@ def leaves(clusters):
     """The leaf entries behind an answer, as bytes to compare."""
     features = clusters.summary.features
     return features.weight.tobytes(), features.mean.tobytes(), features.ssd.tobytes()
+
+
+def awkward(count=12_000):
+    """Events with nulls, bad rows, late rows, a late category and a burst."""
+    random = np.random.default_rng(1)
+    rows, truth = blobs(count)
+    rows[7000:7200:3] += 40
+    rows[random.random(count) < 0.02, 1] = np.nan
+    rows[50::997, 0] = np.inf
+    kinds = np.array(["a", "b", "c", "d"])[truth]
+    kinds[9000::50] = "e"
+    seconds = np.arange(count) * 3.0 - 5000 * (random.random(count) < 0.03) + 1e6 * (np.arange(count) > 10_000)
+    return table(rows, seconds).append_column("kind", pa.array(kinds))
+
+
+def contents(store):
+    """All the bytes of a store's files, uncompressed."""
+    found = [path.read_bytes() for path in store.rglob("*.json")]
+    tables = [pq.read_table(path) for path in store.rglob("*.parquet")]
+    for each in tables + [pa.ipc.open_file(path).read_all() for path in store.rglob("*.arrow")]:
+        with pa.ipc.new_stream(stream := pa.BufferOutputStream(), each.schema) as writer:
+            writer.write_table(each)
+        found.append(stream.getvalue().to_pybytes())
+    return b"".join(found)

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import threading
@@ -10,27 +11,16 @@ from sklearn.metrics import adjusted_rand_score
 
 import birchstream
 from birchstream import DataError, Engine, OptionError
-from tests.streams import at, blobs, feed, leaves, table
+from tests.streams import at, awkward, blobs, contents, feed, leaves, table
 
 ROWS, TRUTH = blobs()
 
 
-def awkward(count=12_000):
-    """Events with nulls, bad rows, late rows, a late category and a burst."""
-    random = np.random.default_rng(1)
-    rows, truth = blobs(count)
-    rows[7000:7200:3] += 40
-    rows[random.random(count) < 0.02, 1] = np.nan
-    rows[50::997, 0] = np.inf
-    kinds = np.array(["a", "b", "c", "d"])[truth]
-    kinds[9000::50] = "e"
-    seconds = np.arange(count) * 3.0 - 5000 * (random.random(count) < 0.03) + 1e6 * (np.arange(count) > 10_000)
-    return table(rows, seconds).append_column("kind", pa.array(kinds))
-
-
 def outcome(engine, results):
     groups = engine.anomalies().select(["id", "count", "first_seen", "last_seen"]).to_pylist()
-    return leaves(engine.clusters()), results.select(["score", "group"]).to_pydict(), groups, engine.rejected()
+    snapshots = [engine.clusters(snapshot=number) for number in engine.snapshots()["snapshot"].to_pylist()]
+    clusterings = [(leaves(each), each.table.select(["id", "count"])) for each in (engine.clusters(), *snapshots)]
+    return clusterings, results.to_pydict(), groups, engine.rejected(), engine.snapshots(), engine.changes()
 
 
 @pytest.mark.parametrize("options", [{}, {"half_life": "2h"}, {"half_life": 500, "refresh_every": "30m"}])
@@ -82,14 +72,6 @@ def test_a_missing_field_is_null_once():
     for record in ({"a": 1.5, "b": 10.5}, {"a": 2.5}, {"a": 3.5, "b": 20.5}, {"a": float("nan"), "b": 15.5}):
         engine.ingest([record])
     assert engine.clusters().table["center"].to_pylist() == [pytest.approx({"a": 2.5, "b": 15.5})]
-
-
-def test_a_new_field_is_reported_once():
-    engine = Engine()
-    engine.ingest(table(ROWS))
-    with pytest.warns(UserWarning, match="extra") as caught:
-        feed(engine, table(ROWS).append_column("extra", pa.array(TRUTH)), 500)
-    assert len(caught) == 1
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -178,26 +160,23 @@ def test_two_threads_may_share_an_engine():
     assert engine.clusters().rows == 60_000
 
 
-def test_an_alert_is_published_after_its_checkpoint_and_again_if_that_failed(tmp_path):
-    def fail(alert):
-        assert alert["id"] in birchstream.open(tmp_path).anomalies()["id"].to_pylist()
-        raise ConnectionError(alert["key"])
-
-    with pytest.raises(ConnectionError) as failure, Engine(tmp_path, on_alert=fail) as engine:
-        engine.ingest(awkward()[:8000])
-    alerts = []
-    for _ in range(2):
-        Engine(tmp_path, on_alert=alerts.append).close()
-    assert [alert["key"] for alert in alerts].count(str(failure.value)) == 1
-
-
 def test_ignored_columns_reach_neither_answers_nor_the_store(tmp_path):
     events = awkward().append_column("user", pa.array(["s3cret-name"] * 12_000))
     for piece in (events[:500], events[500:]):
         with Engine(tmp_path, ignore=["user"]) as engine:
             engine.ingest(piece)
-        assert not any(b"s3cret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+        assert b"s3cret" not in contents(tmp_path)
         assert "user" not in str([engine.clusters().as_json(), engine.anomalies(), engine.rejected().to_pylist()])
+
+
+@pytest.mark.parametrize(("name", "options"), [("user", {"ignore": ["user"]}), ("api_key", {})])
+def test_a_line_that_cannot_be_parsed_keeps_no_ignored_value(tmp_path, name, options):
+    lines = [json.dumps({"x": x, name: "s3cret"}) for x in ROWS[:, 0]]
+    lines[5], lines[1500] = lines[5][:-1], lines[1500][:-1]
+    (tmp_path / "a.jsonl").write_text("\n".join([*lines, ""]))
+    with Engine(tmp_path / "store", **options) as engine:
+        assert engine.run(tmp_path / "a.jsonl")["rows_rejected"] == 2
+    assert b"s3cret" not in contents(tmp_path / "store")
 
 
 def test_options_have_their_effect():
@@ -222,15 +201,6 @@ def test_options_have_their_effect():
 def test_a_bad_option_is_named(wrong):
     with pytest.raises(OptionError, match=next(iter(wrong))):
         Engine(**wrong)
-
-
-def test_options_that_conflict_with_the_store_are_refused(tmp_path):
-    with Engine(tmp_path, half_life="6h") as engine:
-        engine.ingest(table(ROWS, np.arange(2000)))
-    with pytest.raises(OptionError, match=r"half_life.*6h.*1h"):
-        Engine(tmp_path, half_life="1h")
-    with Engine(tmp_path, half_life="360m", time="ts", n_jobs=1) as engine:
-        assert engine.options.half_life == "6h"
 
 
 def test_an_option_that_warm_up_cannot_meet_can_be_corrected(tmp_path):

@@ -17,7 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import birchstream
 from birchstream import Birch, Engine, OptionError, StoreError
 from birchstream.units.times import duration, instant, spelled
-from tests.history.writer import write
+from tests.store.writer import write
 from tests.streams import START, at, blobs, table
 
 QUICK = {"derandomize": True, "database": None, "deadline": None}

@@ -9,6 +9,7 @@ import hashlib
 import logging
 import os
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -19,12 +20,8 @@ import platformdirs
 from numba.core import event
 from numba.extending import register_jitable
 
-import birchstream
-import birchstream_connectors
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ROOTS = {package.__name__: Path(package.__path__[0]) for package in (birchstream, birchstream_connectors)}
 _IMPORT = re.compile(r"^from (birchstream\w*)([\w.]*) import (\([^)]*\)|[\w, ]*)", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 """No fastmath, since results must not depend on how the compiler split a loop. Without numba's runtime a kernel
@@ -95,7 +92,7 @@ def _fingerprint(source: Path) -> str:
     text = source.read_text(encoding="utf-8")
     digest = hashlib.sha256(text.encode())
     for root, package, names in _IMPORT.findall(text):
-        place = _ROOTS[root].joinpath(*package.split(".")[1:])
+        place = Path(sys.modules[root].__path__[0], *package.split(".")[1:])
         for module in (place, *(place / name for name in re.findall(r"\w+", names))):
             if module.with_suffix(".py").is_file():
                 digest.update(_fingerprint(module.with_suffix(".py")).encode())

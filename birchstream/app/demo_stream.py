@@ -72,7 +72,7 @@ class DemoSource:
     def __init__(self, seconds: float = 0.0) -> None:
         self._seconds = seconds
 
-    def read(self, positions: Positions) -> Iterator[Chunk]:
+    def read(self, positions: Positions, event_times: object = None) -> Iterator[Chunk]:
         table = requests()
         step = _CHUNK_ROWS if self._seconds else 20 * _CHUNK_ROWS
         for start in range(positions.get(STREAM, 0), len(table), step):

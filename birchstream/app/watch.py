@@ -14,7 +14,6 @@ from birchstream.encoding import WARM_UP_ROWS
 from birchstream.engine import Engine
 from birchstream.errors import StoreError
 from birchstream.query.reader import Store
-from birchstream.stream.warm_up import position_names
 from birchstream_connectors import Chunk, Sink, Source
 
 
@@ -38,7 +37,7 @@ class Watch:
             if not self._introduced and status["rows_read"] + self._meter.rows >= WARM_UP_ROWS:
                 self._introduce(engine.status())
             if self._labelled:
-                labels = results.add_column(0, "position", position_names(chunk, slice(None)))
+                labels = results.add_column(0, "position", chunk.names())
                 self._labelled.write(beside(chunk.table, labels))
 
         flush = self._labelled.flush if self._labelled else None

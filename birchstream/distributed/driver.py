@@ -14,15 +14,17 @@ import pyarrow as pa
 
 from birchstream.distributed.cluster import connected, workers_of
 from birchstream.distributed.record import Record
-from birchstream.distributed.worker import BEAT_SECONDS, Shard, run_shard
+from birchstream.distributed.worker import BEAT_SECONDS, Released, Shard, run_shard
 from birchstream.engine import Engine
 from birchstream.errors import BirchstreamError, OptionError, needs
 from birchstream.options import EngineOptions, parse
 from birchstream.query.reader import Store
 from birchstream.shards.merge import Merged
 from birchstream.store import manifest
-from birchstream.stream.ledger import too_many
-from birchstream.stream.schema import adopted_encoder
+from birchstream.store.outbox import Outbox
+from birchstream.stream.accounts import too_many
+from birchstream.stream.positions import Positions
+from birchstream.stream.shared_columns import adopted_encoder
 from birchstream_connectors import open_source, split_source
 from birchstream_connectors.options import SourceOptions
 from birchstream_connectors.source import Chunk, Source
@@ -44,11 +46,13 @@ def run_on_dask(
     on_progress: Listener | None = None,
     stop: threading.Event | None = None,
     shards: int | None = None,
+    delivering: Callable[[Outbox], contextlib.AbstractContextManager] | None = None,
 ) -> dict[str, Any]:
     """Consume files or topics into a folder of shards, until they end or `stop` is set. Returns the status.
 
     `client` is a Dask `Client`, a scheduler's address, or "local" for a process on each core. The options are those of
     `Engine` and `Engine.run`. A new folder gets `shards` shards, by default one for each worker, and keeps that number.
+    `delivering` is given the driver's outbox, and the context that it returns surrounds the run.
     """
     with needs("dask"):
         import distributed  # noqa: F401
@@ -57,15 +61,22 @@ def run_on_dask(
         raise OptionError(f"shards: must be a whole number from 1 to {MOST_SHARDS}")
     split_source(sources, reading, 1)  # A wrong source fails before anything is started or written.
     stop = stop or threading.Event()
-    with contextlib.closing(Record(store, given, shards)) as record, connected(client) as cluster:
+    with contextlib.ExitStack() as stack:
+        record = Record(store, given, shards)
+        stack.push(lambda _, error, __: record.close(error if isinstance(error, Exception) else None))
+        if on_alert:
+            record.checkpointer.outbox.subscribe(on_alert)
+        if delivering:
+            stack.enter_context(delivering(record.checkpointer.outbox))
+        cluster = stack.enter_context(connected(client))
         workers = workers_of(cluster)
         record.commit(shards=record.facts["shards"] or len(workers))
         if not record.facts["encoder"] and not _agree_on_columns(record, sources, reading, stop):
             return Store(record.path).status()
         options = _shard_options(record, given)
         _make_shards(record, options)
-        openers = split_source(sources, reading, len(record.shards))
-        driver = _Driver(cluster, record, on_alert, on_progress)
+        openers = split_source(sources, reading, len(record.shards), [_positions_of(path) for path in record.shards])
+        driver = _Driver(cluster, record, on_progress)
         driver.run(openers, options, stop)
         status = driver.store.status()
         if status["rows_read"] and not status["rows_accepted"] and record.options.max_rejected < 1:
@@ -81,7 +92,7 @@ def _agree_on_columns(record: Record, sources: Any, reading: SourceOptions, stop
         if topics := [name for name in names if str(name).startswith("kafka://")]:
             record.commit(starts=[_start(opener) for opener in split_source(topics, reading, len(record.shards))])
     if record.options.schema_from:
-        record.commit(encoder=adopted_encoder(record.options.schema_from).state())
+        record.agree_on(adopted_encoder(record.options.schema_from))
         return True
     enough, last_rows, last_sign = threading.Event(), time.monotonic(), time.monotonic()
 
@@ -104,7 +115,7 @@ def _agree_on_columns(record: Record, sources: Any, reading: SourceOptions, stop
         probe.run(open_source(sources, reading), on_chunk=watch, stop=enough)
         if stop.is_set() or (encoder := probe.clusters().encoder) is None:
             return False
-    record.commit(encoder=encoder.state())
+    record.agree_on(encoder)
     return True
 
 
@@ -133,9 +144,9 @@ def _make_shards(record: Record, options: dict[str, Any]) -> None:
 
 
 class _Driver:
-    def __init__(self, client: Any, record: Record, on_alert: Listener | None, on_progress: Listener | None) -> None:
+    def __init__(self, client: Any, record: Record, on_progress: Listener | None) -> None:
         self.client, self.record, self.store = client, record, Store(record.path)
-        self._on_alert, self._on_progress = on_alert, on_progress
+        self._on_progress = on_progress
         self._tasks: dict[Any, tuple[Shard, int]] = {}
         """Each running task's shard, and how many rows that had when the task was submitted."""
         self._news: dict[int, dict[str, Any]] = {
@@ -191,7 +202,7 @@ class _Driver:
                     raise BirchstreamError(f"Every worker that ran {shard.path} died; see their logs.") from None
                 self._submit(shard, None)
                 continue
-            if error:
+            if error and (again or not isinstance(error, Released)):
                 raise error
             self._news[shard.number] |= {"rows_read": _rows_of(shard.path)} | ({"progress": 1.0} if again else {})
 
@@ -213,9 +224,10 @@ class _Driver:
             self._on_progress(self._progress())
         if last or started >= self._look_at:
             if (version := self.store.version()) != self._version:
-                self.record.announce(cast(Merged, self.store.newest("anomalies")), self._on_alert)
+                self.record.announce(cast(Merged, self.store.newest("anomalies")))
                 self._version = version
             self._look_at = started + 10 * (time.monotonic() - started)
+        self.record.checkpointer.outbox.publish(patient=not last)
         if last or started >= self._refresh_at:
             self.record.refresh(cast(Merged, self.store.newest("latest", "snapshot", "changes")))
             self._refresh_at = started + max(self.record.every, 10 * (time.monotonic() - started))
@@ -228,6 +240,11 @@ class _Driver:
             "progress": sum(shares) / len(shares) if finite else None,
             "lag": None if all(lag is None for lag in lags) else sum(lag or 0 for lag in lags),
         }
+
+
+def _positions_of(shard: Path) -> dict[str, Any]:
+    checkpoint = manifest.read(shard / manifest.CURRENT)
+    return Positions.of(checkpoint.facts["stream"]["positions"], checkpoint.of_kind("position")).entries
 
 
 def _rows_of(shard: Path) -> int:

@@ -5,28 +5,26 @@ The rows are all in the shards. Readers merge those themselves, and take only na
 
 import hashlib
 import os
-import time
-import uuid
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from birchstream.anomaly import as_json
+from birchstream.encoding import Encoder
 from birchstream.errors import OptionError, StoreError
-from birchstream.history.archive import Archive
-from birchstream.options import EngineOptions, parse, resumed
+from birchstream.history.archive import Archive, snapshot_part
+from birchstream.options import EngineOptions
 from birchstream.shards.folder import shard_paths
 from birchstream.shards.merge import Merged
-from birchstream.shards.replay import snapshot_part
-from birchstream.store.folder import Folder
-from birchstream.store.parts import Checkpoint, Part
-from birchstream.stream import saving
-from birchstream.stream.schema import with_adopted_columns
+from birchstream.store.checkpointer import Checkpointer
+from birchstream.store.outbox import Alert
+from birchstream.store.packing import pack
+from birchstream.store.parts import Checkpoint, Part, joined
+from birchstream.store.schema import ANNOUNCED
+from birchstream.stream import record, settings
 from birchstream.stream.state import State
-from birchstream.units.times import SECOND, as_datetime, duration, iso
+from birchstream.units.times import SECOND, duration
 
 
 class Record:
@@ -35,54 +33,42 @@ class Record:
     facts: dict[str, Any]
 
     def __init__(self, store: str | os.PathLike, given: EngineOptions, shards: int | None) -> None:
-        self._folder = Folder(store)
-        self.path = self._folder.path
+        self.checkpointer = Checkpointer(store, given.accept_loss)
+        self.path, last = self.checkpointer.folder.path, self.checkpointer.resumed
         try:
-            last = self._folder.resume(given.accept_loss)
             if last and "shards" not in last.facts:
                 raise StoreError(
                     f"{self.path} is an ordinary store, and a Dask run writes a folder of shards. Use a new folder, "
                     "with --schema-from to query the two together"
                 )
-            self._parts = last.parts if last else []
-            if last and last.facts["encoder"]:
-                if shards not in (None, last.facts["shards"]):
-                    raise OptionError(f"shards: the folder was made with {last.facts['shards']}, not {shards}")
-                columns = {column["role"]: column["name"] for column in last.facts["encoder"]["columns"]}
-                self.options = resumed(last.facts["options"], given, columns.get("time"))
-                self.facts = last.facts | {"options": saving.stored_options(self.options)}
-            else:
-                # Nothing has been learned under the old options, so they can still be corrected.
-                old: dict[str, Any] = last.facts if last else {"options": {}, "shards": None, "starts": []}
-                self.options = with_adopted_columns(
-                    parse(EngineOptions, old["options"] | given.model_dump(exclude_unset=True))
-                )
-                self.facts = saving.view(State(self.options)).facts | {
-                    "shards": old["shards"] if old["starts"] else shards,
-                    "starts": old["starts"],
-                    "store_id": uuid.uuid4().hex,
-                    "announced": [],
-                    "alerts": [],
-                    "snapshots_seen": 0,
-                    "refreshed_rows": 0,
-                }
+            learned = bool(last and last.facts["encoder"])
+            if last and learned and shards not in (None, last.facts["shards"]):
+                raise OptionError(f"shards: the folder was made with {last.facts['shards']}, not {shards}")
+            self.options = settings.settled(given, last, learned=learned)
         except BaseException:
-            self._folder.close()
+            self.checkpointer.folder.close()
             raise
-        self.every = duration(self.options.checkpoint_every) / SECOND
+        self._parts = [part for part in last.parts if part.kind != "outbox"] if last else []
+        if last and learned:
+            self.facts = last.facts | {"options": settings.stored(self.options)}
+        else:
+            starts = last.facts["starts"] if last else []
+            plan = {"shards": last.facts["shards"] if last and starts else shards, "starts": starts}
+            self.facts = record.view(State(self.options)).facts | plan | {"snapshots_seen": 0, "refreshed_rows": 0}
+        self.every = self.checkpointer.every = duration(self.options.checkpoint_every) / SECOND
 
     @property
     def shards(self) -> list[Path]:
         return shard_paths(self.path, self.facts["shards"])
 
-    def commit(self, state: str = "running", **facts: Any) -> None:
-        now = iso(as_datetime(time.time_ns() // 1000))
-        writer = {"state": state, "checkpoint_time": now, "checkpoint_every": self.every, "lag": None}
-        self.facts = self.facts | facts | {"writer": writer}
-        try:
-            self._folder.commit(Checkpoint(self.facts, self._parts), replayable=True)
-        except OSError as error:
-            raise StoreError(f"cannot write {self.path}: {error}. Its last checkpoint is intact") from error
+    def commit(self, alerts: list[Alert] | None = None, **facts: Any) -> None:
+        self.facts = self.facts | facts
+        self.checkpointer.commit(Checkpoint(self.facts, self._parts), alerts or [])
+
+    def agree_on(self, encoder: Encoder) -> None:
+        """Keep the columns that the shards will take."""
+        self._keep([Part("memory", pack(encoder.memory()))], "memory")
+        self.commit(encoder=encoder.state())
 
     def refresh(self, merged: Merged) -> None:
         """Keep the merged clusters, so that their ids hold from now on, with a snapshot if a shard has taken one."""
@@ -93,37 +79,40 @@ class Record:
         if self.facts["refreshed_rows"] and merged.snapshots_taken != self.facts["snapshots_seen"] and merged.latest:
             number = max((part.facts["snapshot"] for part in archive.parts if part.kind == "snapshot"), default=0) + 1
             archive.add_snapshot(snapshot_part(merged.latest, number, merged.facts["clock"]))
-        if merged.facts["kept_from"] is not None:
-            archive.drop_before(merged.facts["kept_from"])
-        list(archive.tidy(0, None))
-        self._parts = archive.parts + latest
+        list(archive.tidy(0, None, merged.facts["kept_from"]))
+        self._keep(archive.parts + latest + merged.of_kind("memory"), "snapshot", "changes", "latest", "memory")
         facts = {"next_id": merged.next_id, "refreshed_rows": rows, "snapshots_seen": merged.snapshots_taken}
-        self.commit(encoder=merged.facts["encoder"], **facts)
+        self.commit(encoder=merged.facts["encoder"], layouts={}, **facts)
 
-    def announce(self, merged: Merged, on_alert: Callable[[dict[str, Any]], Any] | None) -> None:
-        """Record the groups that are new, then publish them. A crash may repeat an alert, under the same key."""
+    def announce(self, merged: Merged) -> None:
+        """Commit an alert for each joined group that has opened or closed since the last call."""
         groups = merged.of_kind("anomalies")[0].table()
-        groups = groups.filter(pc.invert(pc.is_in(groups["id"], pa.array(self.facts["announced"], pa.int64()))))
-        if new := as_json(groups):
-            alerts = [{"key": self._key(group["id"]), "event": "opened"} | group for group in new] if on_alert else []
-            announced = self.facts["announced"] + [group["id"] for group in new]
-            self.commit(announced=announced, alerts=self.facts["alerts"] + alerts)
-        if on_alert and self.facts["alerts"]:
-            for alert in self.facts["alerts"]:
-                on_alert(alert)
-                self.facts = self.facts | {"alerts": self.facts["alerts"][1:]}
-            self.commit()
+        before = joined((part for part in self._parts if part.kind == "announced"), ANNOUNCED).to_pydict()
+        known = dict(zip(before["id"], before["closed"], strict=True))
+        now, events = {}, []
+        for place, (id, state) in enumerate(zip(groups["id"].to_pylist(), groups["state"].to_pylist(), strict=True)):
+            now[id] = state != "open" or known.get(id, False)
+            events += [(place, "opened")] * (id not in known) + [(place, "closed")] * (now[id] and not known.get(id))
+        if events:
+            self._keep([Part("announced", pa.table([list(now), list(now.values())], schema=ANNOUNCED))], "announced")
+            self.commit([self._alert(as_json(groups.slice(place, 1))[0], event) for place, event in events])
 
-    def close(self) -> None:
+    def close(self, error: BaseException | None) -> None:
         try:
-            if "writer" in self.facts:
-                self.commit("closed")
+            if self.checkpointer.outbox.changed:
+                self.commit()
         finally:
-            self._folder.close()
+            self.checkpointer.close(error)
 
-    def _key(self, group: int) -> str:
-        return hashlib.sha256(f"{self.facts['store_id']}:{group}".encode()).hexdigest()[:24]
+    def _keep(self, parts: list[Part], *kinds: str) -> None:
+        self._parts = [part for part in self._parts if part.kind not in kinds] + parts
+
+    def _alert(self, group: dict[str, Any], event: str) -> Alert:
+        identity = f"{self.checkpointer.store_id}:{group['id']}" + ":closed" * (event == "closed")
+        return {"key": hashlib.sha256(identity.encode()).hexdigest()[:24], "event": event} | group
 
 
 def _own(part: Part) -> Part:
-    return part if part.path else Part(part.kind, part.table(), **part.facts)
+    """The part as it is if it is stored in today's layout, or else a copy that is."""
+    facts = {name: value for name, value in part.facts.items() if name != "layout"}
+    return part if part.path and facts == part.facts else Part(part.kind, part.table(), **facts)

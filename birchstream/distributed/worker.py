@@ -12,11 +12,16 @@ import filelock
 
 from birchstream.engine import Engine
 from birchstream.errors import AllRejectedError, BirchstreamError, StoreError
+from birchstream.store.outbox import EVENTS
 from birchstream_connectors.source import Chunk, Source, SourceError
 
 BEAT_SECONDS = 0.25
 _HANDOVER_SECONDS = 120
 """How long an earlier attempt at the same shard may take to let go of it."""
+
+
+class Released(StoreError):
+    """A shard stopped because its lease had ended. That is a fault only if the driver still holds the lease."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +49,11 @@ def run_shard(shard: Shard) -> Exception | None:
             except AllRejectedError:
                 # A share may be only a few bad rows. Whether all the rows are bad is for the driver to say.
                 _consume(shard, worker, stop, max_rejected=1)
+            if stop.is_set():
+                raise Released(
+                    f"The worker {worker.address} does not see the driver's lock on {shard.lease}. "
+                    "The store needs a file system whose locks work across machines."
+                )
     except (BirchstreamError, SourceError) as error:
         return error
     except OSError as error:
@@ -55,7 +65,8 @@ def _consume(shard: Shard, worker: Any, stop: threading.Event, **options: Any) -
     with Engine(shard.path, **{"n_jobs": worker.state.nthreads} | shard.options | options) as engine:
         tally = _Tally(shard, engine.status()["rows_read"], worker.log_event)
         # A subscriber makes the Engine checkpoint each new group at once, and the driver looks for it there.
-        engine.run(shard.opener(), on_chunk=tally.count, on_alert=lambda alert: None, stop=stop)
+        engine.subscribe(lambda alert: None, EVENTS)
+        engine.run(shard.opener(), on_chunk=tally.count, stop=stop)
 
 
 @contextlib.contextmanager

@@ -4,41 +4,46 @@ Each step of upkeep reads a bounded number of bounded tables, so its time and me
 """
 
 import itertools
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from birchstream.history.frames import FINE_FOR, Frames
-from birchstream.store.parts import Part, write_all
-from birchstream.store.schema import TIME
-from birchstream.units.times import HOUR
+from birchstream.history.summary import Summary
+from birchstream.store.parts import DamageError, Part, write_all
+from birchstream.store.schema import HISTORY, LOGS, TIME
+from birchstream.units.times import HOUR, as_datetime, iso
 
-LOGS = ("anomalies", "changes", "rejected")
-KINDS = ("frames", "snapshot", *LOGS)
-
+_ENDED_AT = {"anomalies": "last_seen"}
+"""The column that dates a row of each log, where it is not `time`."""
 _FILE_BYTES = 8 << 20
 _MEMORY_BYTES = 48 << 20
 _AT_ONCE = 8
 """How many tables may be small, or cover one instant, before they are merged."""
 _RECENT_SNAPSHOTS = 16
+_MOST_LOST = 100
 
 
 class Archive:
     """A list of parts that is replaced, never changed, so an earlier list is a valid earlier history."""
 
-    def __init__(self, parts: list[Part]) -> None:
-        self.parts = [part for part in parts if part.kind in KINDS]
+    def __init__(self, parts: list[Part], lost: list[dict[str, Any]] | None = None) -> None:
+        self.parts = [part for part in parts if part.kind in HISTORY]
+        self.lost = lost or []
+        """The latest files that were found damaged and set aside."""
 
     def add(self, part: Part) -> None:
         self.parts = [*self.parts, part]
 
-    def log(self, kind: str, table: pa.Table) -> None:
-        if not len(table):
+    def log(self, kind: str, table: pa.Table | None) -> None:
+        if table is None or not len(table):
             return
-        self.add(Part(kind, table))
+        self.add(_log_part(kind, table))
         small = [part for part in self.parts if part.kind == kind and part.path is None]
         if len(small) > 8 * _AT_ONCE:
             self._merge_log(small)
@@ -58,8 +63,35 @@ class Archive:
     def spill(self, folder: Path, threads: int = 1) -> None:
         write_all(self.parts, folder, threads)
 
-    def tidy(self, clock: int, scale: np.ndarray | None) -> Iterator[None]:
-        """Merge what needs it, pausing after each step so that the caller can spill."""
+    def tidy(self, clock: int, scale: np.ndarray | None, horizon: int | None = None) -> Iterator[None]:
+        """Merge what needs it, and drop what ended before `horizon`. The caller may spill after each step."""
+        while True:
+            try:
+                yield from self._merge(clock, scale)
+                if horizon is not None:
+                    self._drop_before(horizon)
+                return
+            except DamageError as damage:
+                self.set_aside(damage)
+
+    def set_aside(self, damage: DamageError) -> None:
+        """Go on without the part that cannot be read, and keep word of it."""
+        part = next((part for part in self.parts if damage.part and part.origin == damage.part.origin), None)
+        if part is None:
+            raise damage
+        self._replace([part], [])
+        start, end = (iso(as_datetime(part.facts.get(edge, part.facts.get("time")))) for edge in ("start", "end"))
+        entry = {"kind": part.kind, "start": start, "end": end, "file": part.origin and part.origin.name}
+        self.lost = [*self.lost, entry][-_MOST_LOST:]
+        span = f" from {start} to {end}" if start else ""
+        warnings.warn(f"{part.origin} is damaged, so its history ({part.kind}{span}) is lost.", stacklevel=2)
+
+    def _merge(self, clock: int, scale: np.ndarray | None) -> Iterator[None]:
+        for part in self.parts if scale is not None else ():
+            if part.kind == "rejected" and "start" not in part.facts:
+                table = _dated(part.kind, part.table())
+                table = table.set_column(3, "time", table["time"].fill_null(pa.scalar(clock, TIME)))
+                self._replace([part], [_log_part(part.kind, table)])
         for kind in LOGS:
             if len(small := self._small(kind)) > _AT_ONCE:
                 self._merge_log(small)
@@ -70,26 +102,28 @@ class Archive:
             chosen = []
             yield
 
-    def drop_before(self, horizon: int) -> None:
-        """Forget the frames, snapshots, closed anomaly groups and changes that ended by `horizon`."""
+    def _drop_before(self, horizon: int) -> None:
+        """The newest snapshot stays, since the live clusters carry on from it."""
+        snapshots = [part for part in self.parts if part.kind == "snapshot"]
         for part in self.parts:
-            if part.kind == "snapshot" and part.facts["time"] <= horizon:
+            if part in snapshots[:-1] and part.facts["time"] <= horizon:
                 self._replace([part], [])
             elif part.kind == "frames" and part.facts["start"] < horizon:
                 frames = Frames.of(part)
                 frames = frames[frames.start >= horizon]
                 self._replace([part], _files(frames) if len(frames) else [])
-            elif column := {"anomalies": "last_seen", "changes": "time"}.get(part.kind):
-                table = part.table()
-                kept = table.filter(pc.greater_equal(table[column], pa.scalar(horizon, TIME)))
-                if len(kept) < len(table):
-                    self._replace([part], [Part(part.kind, kept)] if len(kept) else [])
+            elif part.kind in LOGS and part.facts.get("start", horizon - 1) < horizon:
+                table = _dated(part.kind, part.table())
+                kept = table.filter(pc.field(_ENDED_AT.get(part.kind, "time")) >= pa.scalar(horizon, TIME))
+                self._replace([part], [_log_part(part.kind, kept)] if len(kept) else [])
 
     def _small(self, kind: str) -> list[Part]:
         return [part for part in self.parts if part.kind == kind and part.size < _FILE_BYTES // 8]
 
     def _merge_log(self, parts: list[Part]) -> None:
-        self._replace(parts, [Part(parts[0].kind, pa.concat_tables([part.table() for part in parts]).combine_chunks())])
+        kind = parts[0].kind
+        table = pa.concat_tables([_dated(kind, part.table()) for part in parts])
+        self._replace(parts, [_log_part(kind, table.combine_chunks())])
 
     def _untidy_frames(self, clock: int) -> list[Part]:
         frames = [part for part in self.parts if part.kind == "frames"]
@@ -113,6 +147,11 @@ class Archive:
         self.parts = [*self.parts[:at], *new, *(part for part in self.parts[at:] if part not in old)]
 
 
+def snapshot_part(summary: Summary, number: int, time: int) -> Part:
+    rows = float(summary.features.weight.sum() + summary.faded)
+    return summary.part("snapshot", snapshot=number, time=time, rows=rows, n_clusters=len(summary.ids))
+
+
 def _files(frames: Frames) -> list[Part]:
     """Sorted frames as tables of bounded size whose spans do not overlap."""
     step = max(1, _FILE_BYTES // (32 + (24 if frames.features.has_nulls else 16) * frames.features.width))
@@ -122,3 +161,16 @@ def _files(frames: Frames) -> list[Part]:
     for part in parts:
         part.facts["compact"] = True
     return parts
+
+
+def _log_part(kind: str, table: pa.Table) -> Part:
+    table = _dated(kind, table)
+    times = table[_ENDED_AT.get(kind, "time")].cast(pa.int64())
+    span = {} if times.null_count else {"start": pc.min(times).as_py(), "end": pc.max(times).as_py()}
+    return Part(kind, table, **span)
+
+
+def _dated(kind: str, table: pa.Table) -> pa.Table:
+    """Rows that were rejected before the stream had a clock have no time, until `tidy` gives them one."""
+    undated = kind == "rejected" and "time" not in table.column_names
+    return table.append_column("time", pa.nulls(len(table), TIME)) if undated else table

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from birchstream.history.answer import Answer
 from birchstream.history.diff import diff
+from birchstream.history.results import scattered
 from birchstream.history.summary import NOISE
-from birchstream.query.results import scattered
 from birchstream_connectors import batches
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from birchstream.errors import DataError, OptionError
+from birchstream.history.layouts import encoder_of
 from birchstream.options import QueryOptions, parse
 from birchstream.store.parts import Checkpoint, Part, joined
 from birchstream.store.schema import CHANGES, SNAPSHOTS, TIME
@@ -42,7 +43,7 @@ class Queries:
         if windowed and snapshot is not None:
             raise OptionError("snapshot: give either a snapshot or start and end, not both")
         kinds = ["frames"] if windowed else [] if snapshot is None else ["snapshot"]
-        return self._answer(lambda checkpoint: _clusters(checkpoint, start, end, asked), "latest", *kinds)
+        return self._answer(lambda checkpoint: _clusters(checkpoint, start, end, asked), "latest", "memory", *kinds)
 
     def anomalies(self, start: Any = None, end: Any = None) -> pa.Table:
         """The anomaly groups with a row between `start` and `end`, oldest first."""
@@ -62,7 +63,7 @@ class Queries:
             changes = joined(checkpoint.of_kind("changes"), CHANGES)
             return _between(changes, *span(checkpoint, start, end), "time", "time").sort_by("time")
 
-        return self._answer(question, "latest", "changes")
+        return self._answer(question, "changes")
 
     def snapshots(self) -> pa.Table:
         """The scheduled refreshes that are still kept."""
@@ -88,7 +89,7 @@ class Queries:
             lambda checkpoint: timeline(
                 checkpoint, _clusters(checkpoint, None, None, asked), *span(checkpoint, start, end)
             ),
-            *("latest", "frames", "snapshot"),
+            *("latest", "memory", "frames", "snapshot"),
         )
         edges = sizes["edges"] or [start, end]
         return sizes | marks(self.anomalies(edges[0], edges[-1]))
@@ -116,7 +117,6 @@ def _between(table: pa.Table, start: int | None, end: int | None, first: str, la
 
 def _clusters(checkpoint: Checkpoint, start: Any, end: Any, asked: QueryOptions) -> "Clusters":
     # Imported here because they load numba, which the other questions do without.
-    from birchstream.encoding import Encoder
     from birchstream.history.identity import borrow_ids
     from birchstream.history.summary import Summary
     from birchstream.history.window import window
@@ -128,7 +128,7 @@ def _clusters(checkpoint: Checkpoint, start: Any, end: Any, asked: QueryOptions)
         raise DataError(problem)
     if not (latest := checkpoint.of_kind("latest")):
         return Clusters(None, None)
-    encoder, options = Encoder.from_state(checkpoint.facts["encoder"]), checkpoint.facts["options"]
+    encoder, options = encoder_of(checkpoint), checkpoint.facts["options"]
     summary = named = Summary.of(chosen or latest[0])
     if low is not None or high is not None:
         frames, frame = checkpoint.of_kind("frames"), duration(options["frame"])

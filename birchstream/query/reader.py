@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from birchstream.errors import DataError, OptionError, StoreError
+from birchstream.history.layouts import in_current_layout
+from birchstream.history.results import scattered
 from birchstream.query.queries import Queries
-from birchstream.query.results import scattered
 from birchstream.shards.combinable import refuse_shared_records
 from birchstream.shards.folder import shards_of
 from birchstream.store import manifest
@@ -42,14 +43,13 @@ class Store(Queries):
 
     def labeller(self, clusters: Any = None) -> Callable[[Any], pa.Table]:
         """A function from a batch to its rows' `cluster` and `score`, by the latest clusters or by those given."""
-        from birchstream.anomaly import Monitor
-        from birchstream.history.columns import unpack
+        from birchstream.history.scoring import monitor_of
 
-        checkpoint = self.newest("latest", "baseline")
+        checkpoint = self.newest("latest", "memory", "cache")
         clusters = clusters or _Fixed(checkpoint).clusters()
         if clusters.encoder is None:
             raise DataError("The store has no rows yet, so there is nothing to label by.")
-        monitor = Monitor.from_state(clusters.encoder, unpack(checkpoint.of_kind("baseline")[0].table()))
+        monitor = monitor_of(checkpoint, clusters.encoder)
 
         def label(batch: Any) -> pa.Table:
             tables = [pa.schema([("cluster", pa.int64()), ("score", pa.float64())]).empty_table()]
@@ -94,11 +94,11 @@ class Store(Queries):
         return checkpoint
 
     def _read(self, path: Path) -> Checkpoint:
-        checkpoint = manifest.read(path / manifest.CURRENT)
+        checkpoint = _current(path)
         shards = self._shards[path] = shards_of(path, checkpoint)
         if not shards:
             return checkpoint
-        return _merged({str(shard): manifest.read(shard / manifest.CURRENT) for shard in shards}, checkpoint)
+        return _merged({str(shard): _current(shard) for shard in shards}, checkpoint)
 
 
 class _Fixed(Queries):
@@ -107,6 +107,10 @@ class _Fixed(Queries):
 
     def _answer(self, question: Callable[[Checkpoint], Any], *kinds: str) -> Any:
         return question(self._checkpoint)
+
+
+def _current(folder: Path) -> Checkpoint:
+    return in_current_layout(manifest.read(folder / manifest.CURRENT))
 
 
 def _merged(stores: dict[str, Checkpoint], record: Checkpoint | None = None) -> Checkpoint:

@@ -1,40 +1,40 @@
 """Whether stores may answer as one: they must measure alike, and hold no record twice."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+import birchstream_connectors
 from birchstream.errors import StoreError
 from birchstream.store.parts import Checkpoint
-from birchstream_connectors.files.shares import SHARE_SUFFIX, overlap
 
 
 def origins(checkpoint: Checkpoint) -> list[dict[str, Any]]:
     """The id and source positions of each Engine whose rows a store holds."""
     facts = checkpoint.facts
-    if "origins" in facts:
-        return facts["origins"]
+    if (known := getattr(checkpoint, "origins", facts.get("origins"))) is not None:
+        return known
     if not facts["status"]["rows_read"]:
         return []
-    return [{"store_id": facts.get("store_id"), "positions": facts["status"]["positions"]}]
+    positions = facts["status"]["positions"]
+    if bulk := checkpoint.of_kind("position"):
+        positions = positions | {part.facts["key"]: part.table()["position"][0].as_py() for part in bulk}
+    return [{"store_id": facts.get("store_id"), "positions": positions}]
 
 
 def refuse_shared_records(stores: Mapping[str, Checkpoint]) -> None:
     holders: dict[str, str] = {}
-    readers: dict[str, list[tuple[str, dict[str, Any]]]] = defaultdict(list)
-    for name, checkpoint in stores.items():
+    readers: list[tuple[str, dict[str, Any]]] = []
+    for name, checkpoint in stores.items() if len(stores) > 1 else ():
         for origin in origins(checkpoint):
             if origin["store_id"] and (other := holders.setdefault(origin["store_id"], name)) != name:
                 raise _refusal(
                     other, name, "they hold the same records, since one is a copy of the other, or part of it"
                 )
-            for key, position in origin["positions"].items() if isinstance(origin["positions"], dict) else ():
-                earlier, own = readers[SHARE_SUFFIX.sub("", str(key))], {str(key): position}
-                for other, theirs in earlier:
-                    if other != name and (stream := overlap(theirs, own)):
+            if isinstance(own := origin["positions"], dict) and birchstream_connectors.overlap(own, own):
+                for other, theirs in readers:
+                    if other != name and (stream := birchstream_connectors.overlap(theirs, own)):
                         raise _refusal(other, name, f"they hold the same records of {stream}, which would count twice")
-                if overlap(own, own):
-                    earlier.append((name, own))
+                readers.append((name, own))
 
 
 def refuse_unlike_options(stores: Mapping[str, Checkpoint]) -> None:

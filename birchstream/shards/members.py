@@ -9,23 +9,10 @@ import pyarrow as pa
 
 from birchstream.encoding import Encoder, align
 from birchstream.history.frames import NO_CELL, Frames
+from birchstream.history.layouts import encoder_of
 from birchstream.history.summary import Summary
 from birchstream.store.parts import Checkpoint, Part
 from birchstream.tree.features import Features
-
-
-class Derived(Part):
-    """A part that is made from another each time it is read, so that many can be listed in little memory."""
-
-    def __init__(self, source: Part, convert: Callable[[Part], Part]) -> None:
-        super().__init__(source.kind, None, **source.facts)
-        self._source, self._convert = source, convert
-
-    def hold(self) -> None:
-        self._source.hold()
-
-    def table(self) -> pa.Table:
-        return self._convert(self._source).table()
 
 
 @dataclass
@@ -52,17 +39,17 @@ class Member:
         parts = self.checkpoint.of_kind("snapshot")
         if self.move is None:
             return parts
-        return [Derived(part, lambda part: self.summary(part).part("snapshot")) for part in parts]
+        return [Part.made_from(part, lambda part: self.summary(part).part("snapshot").table()) for part in parts]
 
     def frames(self, number: int, count: int) -> list[Part]:
         """Its frames, with cells that differ from those of the other `count` - 1 stores."""
 
-        def convert(part: Part) -> Part:
+        def convert(part: Part) -> pa.Table:
             frames = Frames.of(part)
             cell = np.where(frames.cell == NO_CELL, NO_CELL, frames.cell * count + number)
-            return replace(frames, cell=cell, features=self._moved(frames.features)).part()
+            return replace(frames, cell=cell, features=self._moved(frames.features)).part().table()
 
-        return [Derived(part, convert) for part in self.checkpoint.of_kind("frames")]
+        return [Part.made_from(part, convert) for part in self.checkpoint.of_kind("frames")]
 
     def _moved(self, features: Features) -> Features:
         if self.move is None:
@@ -77,7 +64,7 @@ def aligned(checkpoints: Sequence[Checkpoint]) -> tuple[Encoder | None, list[Mem
     started = [member for member in members if member.checkpoint.facts["encoder"]]
     if not started:
         return None, members
-    encoders = [Encoder.from_state(member.checkpoint.facts["encoder"]) for member in started]
+    encoders = [encoder_of(member.checkpoint) for member in started]
     joint, moves = align(encoders)
     for member, encoder, move in zip(started, encoders, moves, strict=True):
         member.move = None if _layout(encoder, encoder) == _layout(joint, encoder) else move

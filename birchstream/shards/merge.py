@@ -1,28 +1,22 @@
 """Several stores as one. Every query is a function of a checkpoint, so the merge is a checkpoint too."""
 
-import contextlib
-import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 from birchstream.anomaly import GROUPS, join_groups
-from birchstream.errors import StoreError
-from birchstream.history.archive import KINDS, Archive
-from birchstream.history.columns import pack
 from birchstream.history.identity import carry_ids
-from birchstream.history.summary import NOISE, Summary
+from birchstream.history.summary import Summary
 from birchstream.shards.combinable import origins, refuse_unlike_options
 from birchstream.shards.members import aligned
 from birchstream.shards.reduction import aged, reduced
 from birchstream.shards.replay import Source, moments, replayed
-from birchstream.store import manifest
-from birchstream.store.folder import Folder
+from birchstream.store.packing import pack
 from birchstream.store.parts import Checkpoint, Part, joined
+from birchstream.store.schema import ANNOUNCED, HISTORY
 from birchstream.units.times import duration
 
 _ADDED = ("rows_read", "rows_accepted", "rows_rejected", "tombstones", "leaves", "open_groups")
@@ -50,18 +44,22 @@ class Merged(Checkpoint):
             if started
             else options,
             "encoder": self._encoder and self._encoder.state(),
+            "layouts": {},
             "clock": leader.facts["clock"],
             "kept_from": max((facts["kept_from"] for facts in started if facts["kept_from"] is not None), default=None),
             "writer": _writer([checkpoint.facts["writer"] for checkpoint in checkpoints]),
             "status": leader.facts["status"]
             | _totals(stores)
             | {"columns": self._encoder.report() if self._encoder else []},
-            "origins": [origin for checkpoint in checkpoints for origin in origins(checkpoint)],
         }
+
+    @cached_property
+    def origins(self) -> list[dict[str, Any]]:
+        return [origin for member in self._members for origin in origins(member.checkpoint)]
 
     @property
     def parts(self) -> list[Part]:  # type: ignore[override]
-        return self.of_kind("latest", "baseline", *KINDS)
+        return self.of_kind("latest", "memory", *HISTORY)
 
     def of_kind(self, *kinds: str) -> list[Part]:
         with self._lock:
@@ -90,18 +88,19 @@ class Merged(Checkpoint):
         match kind:
             case "frames":
                 return [part for number, member in enumerate(members) for part in member.frames(number, len(members))]
-            case "rejected":
+            case "rejected" | "series":
                 return [part for member in members for part in member.checkpoint.of_kind(kind)]
             case "anomalies":
-                known = frozenset(self._record.checkpoint.facts["announced"] if self._record else ())
+                announced = self._record.checkpoint.of_kind("announced") if self._record else []
+                known = frozenset(joined(announced, ANNOUNCED)["id"].to_pylist())
                 tables = [joined(member.checkpoint.of_kind("anomalies", "open"), GROUPS) for member in members]
                 return [Part(kind, join_groups(tables, known))]
             case "snapshot" | "changes":
                 return [part for part in self._history[0] if part.kind == kind]
             case "latest" if self.latest:
                 return [self.latest.part(kind)]
-            case "baseline" if self.latest:
-                return [self._baseline(self.latest)]
+            case "memory" if self._encoder:
+                return [Part(kind, pack(self._encoder.memory()))]
         return []
 
     @cached_property
@@ -161,56 +160,6 @@ class Merged(Checkpoint):
         wanted = wanted if isinstance(wanted, str) else min(wanted, max(1, len(leaves.features)))
         return leaves.clustered(wanted, (len(before.ids) or None) if before else None, effort)
 
-    def _baseline(self, latest: Summary) -> Part:
-        from birchstream.anomaly import Monitor
-
-        assert self._encoder is not None
-        usual = latest.features[latest.labels != NOISE]
-        monitor = Monitor(self._encoder, sensitivity=self.facts["options"]["sensitivity"], timed=False)
-        monitor.calibrate(usual, latest.scale, max(len(usual), round(usual.weight.sum() / latest.unit)))
-        return Part("baseline", pack(monitor.state()))
-
-
-def merge_stores(dirs: Sequence[str | os.PathLike], out: str | os.PathLike) -> dict[str, Any]:
-    """Write what the stores hold as one new store, and return its status. It can be queried, but not resumed."""
-    from birchstream.query.reader import Store
-
-    merged = Store(*dirs).newest("latest", "baseline", "open", *KINDS)
-    if problem := merged.facts["status"]["problem"]:
-        raise StoreError(f"The stores cannot be combined: {problem}")
-    place = Path(out).expanduser()
-    if (place / manifest.CURRENT).exists() or any((place / manifest.DATA).glob("*")):
-        raise StoreError(f"{out} already holds a store; merge into a new folder")
-    latest = merged.of_kind("latest")
-    summary = Summary.of(latest[0]) if latest else None
-    facts: dict[str, Any] = merged.facts | {
-        "origins": origins(merged),
-        "writer": merged.facts["writer"] | {"state": "closed", "lag": None},
-        "status": merged.facts["status"] | {"leaves": len(summary.features) if summary else 0},
-    }
-    with contextlib.closing(Folder(out)) as folder:
-        try:
-            archive = Archive([])
-            parts = merged.of_kind(*KINDS)
-            for part in parts:
-                archive.add(_copied(part))
-                if archive.full or part is parts[-1]:
-                    for _ in archive.tidy(facts["clock"] or 0, summary.scale if summary else None):
-                        if archive.full:
-                            archive.spill(folder.data)
-                    archive.spill(folder.data)
-                    folder.sweep(archive.parts)
-            rest = [_copied(part) for part in merged.of_kind("latest", "baseline", "open")]
-            folder.commit(Checkpoint(facts, archive.parts + rest), replayable=True)
-        except OSError as error:
-            raise StoreError(f"cannot write {out}: {error}") from error
-    return facts["status"]
-
-
-def _copied(part: Part) -> Part:
-    """In memory, and with frames open to compaction again, since other stores have frames of the same times."""
-    return Part(part.kind, part.table(), **{name: value for name, value in part.facts.items() if name != "compact"})
-
 
 def _standing(checkpoint: Checkpoint) -> tuple[bool, bool, int]:
     """The latest clock leads, but as in one stream, a few rows with a stray time move nothing."""
@@ -224,15 +173,17 @@ def _totals(stores: Mapping[str, Checkpoint]) -> dict[str, Any]:
         "positions": _positions({name: status["positions"] for name, status in each.items()}),
         "warming_up": all(status["warming_up"] for status in each.values()),
         "problem": next((f"{name}: {status['problem']}" for name, status in each.items() if status["problem"]), None),
+        "trouble": next((status["trouble"] for status in each.values() if status["trouble"]), None),
+        "lost": [entry for status in each.values() for entry in status["lost"]],
         "shards": sum(status.get("shards", 1) for status in each.values()),
     }
 
 
 def _writer(writers: list[dict[str, Any]]) -> dict[str, Any]:
-    """The running writer that has been silent longest, or else the last one to close."""
+    """A writer that has failed; or else the running one that has been silent longest; or the last to close."""
     writers = sorted(writers, key=lambda writer: datetime.fromisoformat(writer["checkpoint_time"]))
     lags = [writer["lag"] for writer in writers if writer["lag"] is not None]
-    shown = next((writer for writer in writers if writer["state"] == "running"), writers[-1])
+    shown = next((each for state in ("failed", "running") for each in writers if each["state"] == state), writers[-1])
     return shown | {"lag": sum(lags) if lags else None}
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from birchstream.history.archive import snapshot_part
 from birchstream.history.identity import carry_ids
 from birchstream.history.summary import Summary
 from birchstream.shards.members import Member
@@ -53,11 +54,6 @@ def moments(members: Sequence[Member]) -> list[Moment]:
         Moment(number, time, [past[-1] for sources in own if (past := [s for s in sources if s.time <= time])])
         for number, time in kept
     ]
-
-
-def snapshot_part(summary: Summary, number: int, time: int) -> Part:
-    rows = float(summary.features.weight.sum() + summary.faded)
-    return summary.part("snapshot", snapshot=number, time=time, rows=rows, n_clusters=len(summary.ids))
 
 
 def replayed(

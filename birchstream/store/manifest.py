@@ -7,9 +7,10 @@ from typing import Any
 import crc32c
 
 from birchstream.errors import StoreError
+from birchstream.store.migrations import MIGRATIONS
 from birchstream.store.parts import Checkpoint, DamageError, Part
 
-FORMAT = 1
+FORMAT = 2
 CURRENT = "manifest.json"
 PREVIOUS = "manifest.previous.json"
 DATA = "data"
@@ -21,6 +22,7 @@ def encode(checkpoint: Checkpoint) -> bytes:
 
 
 def read(path: Path) -> Checkpoint:
+    """The checkpoint that a manifest lists, in today's format. That of an older format is migrated in memory."""
     try:
         document = json.loads(path.read_bytes())
         if document["format"] > FORMAT:
@@ -29,7 +31,7 @@ def read(path: Path) -> Checkpoint:
                 f"{FORMAT}. Upgrade birchstream"
             )
         body = document["checkpoint"]
-        if document["format"] != FORMAT or document["crc32c"] != _checksum(body):
+        if document["format"] not in range(1, FORMAT + 1) or document["crc32c"] != _checksum(body):
             raise ValueError
         parts = [Part.listed(path.parent / DATA, entry) for entry in body.pop("files")]
     except (FileNotFoundError, NotADirectoryError):
@@ -38,7 +40,10 @@ def read(path: Path) -> Checkpoint:
         raise StoreError(f"{path.parent} is not a birchstream store: it has no {path.name}") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise DamageError(f"{path} is damaged: it does not match its checksum") from None
-    return Checkpoint(body, parts)
+    checkpoint = Checkpoint(body, parts)
+    for migrate in MIGRATIONS[document["format"] - 1 :]:
+        checkpoint = migrate(checkpoint)
+    return checkpoint
 
 
 def _checksum(body: dict[str, Any]) -> int:

@@ -20,31 +20,33 @@ _PATIENCE = 1024
 
 
 class Decay:
-    def __init__(self, half_life: int, base: int, unit: float, width: int) -> None:
+    def __init__(self, half_life: int, base: int, unit: float, width: int, faded: float = 0.0) -> None:
         self.half_life, self.base, self.unit, self.width = half_life, base, unit, width
-        self.faded = 0.0
+        self.faded = faded
         """The weight of the dropped entries, as of the base."""
         self.ahead = [np.empty((0, width)), np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64)]
         """The waiting rows, with their weights, positions and row numbers."""
 
     def state(self) -> dict[str, Any]:
-        return dict(vars(self))
+        settings = {"half_life": self.half_life, "base": self.base, "unit": self.unit, "width": self.width}
+        return settings | {"faded": self.faded, "ahead": self.ahead}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Decay":
-        decay = cls.__new__(cls)
-        vars(decay).update(state)
+        decay = cls(state["half_life"], state["base"], state["unit"], state["width"], state["faded"])
+        decay.ahead = state["ahead"]
         return decay
 
     def add(
         self, tree: Tree, rows: np.ndarray, weights: np.ndarray, positions: np.ndarray, now: np.ndarray, first: int
     ) -> None:
         """Teach the tree rows numbered from `first`, where `now` is the clock at each. It must expect any nulls."""
-        start = 0
+        start, returns = 0, np.append(np.flatnonzero(now[1:] < now[:-1]) + 1, len(now))
         while start < len(rows):
-            if now[start] - self.base >= _SPAN * self.half_life:
+            if not 0 <= now[start] - self.base < _SPAN * self.half_life:
                 self.rebase(tree, int(now[start]))
-            stop = int(np.searchsorted(now, min(self.base + _SPAN * self.half_life, 2**62)))
+            rising = now[start : returns[np.searchsorted(returns, start, "right")]]
+            stop = start + int(np.searchsorted(rising, min(self.base + _SPAN * self.half_life, 2**62)))
             early = positions[start:stop] > now[start:stop]
             if len(self.ahead[0]) or early.any():
                 stop = min(stop, start + _PATIENCE - (first + start) % _PATIENCE)
@@ -69,10 +71,10 @@ class Decay:
     def present(self, leaves: Features, now: int) -> tuple[Features, float]:
         """The tree's entries and the waiting rows at their present weights, and the weight of what has faded."""
         rows, weights, positions, _ = self.ahead
-        if len(rows):
-            waiting = Features.of_rows(rows, self._grown(weights, np.minimum(positions, now)))
-            leaves = Features.concatenate([leaves, waiting])
         leaves = leaves.weighted(self._factor(now))
+        if len(rows):
+            waiting = Features.of_rows(rows, weights * np.exp2(np.minimum(positions - now, 0) / self.half_life))
+            leaves = Features.concatenate([leaves, waiting])
         faint = leaves.weight <= _FAINTEST * self.unit
         return leaves[~faint], self.faded * self._factor(now) + float(leaves.weight[faint].sum())
 
@@ -80,7 +82,8 @@ class Decay:
         self.ahead = [np.concatenate(pair) for pair in zip(self.ahead, arrays, strict=True)]
 
     def _factor(self, now: int) -> float:
-        return 2.0 ** ((self.base - now) / self.half_life)
+        """Nothing grows back when the clock returns."""
+        return 2.0 ** (min(self.base - now, 0) / self.half_life)
 
     def _grown(self, weights: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return weights * np.exp2(np.maximum((positions - self.base) / self.half_life, -100.0))

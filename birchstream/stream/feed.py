@@ -6,11 +6,10 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from birchstream_connectors import batches
 from birchstream_connectors.background import Background, Ended
-from birchstream_connectors.source import Chunk, Positions, Source
+from birchstream_connectors.source import Chunk, EventTimes, Positions, Source, drain
 
 _MOST_ROWS = 2**17
 _PREFETCH = 2
@@ -32,17 +31,22 @@ def chunks_of(batch: Any, first_row: int) -> tuple[Iterator[Chunk], bool]:
     return itertools.chain(head, rest), len(head) > 1
 
 
-def prefetched(source: Source, positions: Positions, stop: threading.Event) -> Generator[Chunk]:
-    """A source's chunks, read a little ahead, until `stop`. While it has none, empty chunks mark the time."""
+def prefetched(
+    source: Source, positions: Positions, event_times: EventTimes | None, stop: threading.Event
+) -> Generator[Chunk | None]:
+    """A source's chunks, read a little ahead, until `stop`. While it has none, None marks the time.
+
+    A source that cannot be read again is first drained of the rows that it has taken.
+    """
 
     def read() -> Iterator[Chunk]:
-        yield from source.read(positions)
+        yield from source.read(positions, event_times)
 
-    done = threading.Event()
+    done, draining = threading.Event(), False
     reader = Background(read(), _PREFETCH, done)
     try:
-        while not stop.is_set():
-            yield reader.take(0.25) or Chunk(pa.table({}))
+        while draining or not stop.is_set() or (draining := drain(source)):
+            yield reader.take(0.25)
     except Ended:
         return
     finally:

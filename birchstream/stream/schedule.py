@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from birchstream.units.times import HOUR
+from birchstream.units.times import HOUR, duration
 
 _MILLION = 1_000_000
 _ROWS_FOR_AN_HOUR = 1000
@@ -24,6 +24,11 @@ class Schedule:
     """The number of the period, or hour, that the clock is in."""
     period_began: int = 0
     """The row count at which it began."""
+
+    @classmethod
+    def of(cls, every: int | str | None, timed: bool) -> "Schedule":
+        """For the option `refresh_every`."""
+        return cls(None, duration(every), timed) if isinstance(every, str) else cls(every, None, timed)
 
     def rows_until_due(self, rows: int, clock: np.ndarray) -> int | None:
         """How many of the coming rows, at which the clock reads `clock`, precede the next snapshot; None for more."""

@@ -1,179 +1,197 @@
-"""All that an Engine knows, and how a chunk of rows changes it: first warm-up, then the model."""
+"""All that an Engine knows, and its larger changes: the end of warm-up, new columns, new options and retention."""
 
+import logging
 import time
-import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from birchstream._kernels.threads import thread_count
-from birchstream.encoding import WARM_UP_ROWS, Encoded, Encoder
+from birchstream.encoding import Encoded, Encoder, translation
+from birchstream.encoding.batch import Batch
+from birchstream.history import layouts
 from birchstream.history.archive import Archive
-from birchstream.history.summary import NOISE
+from birchstream.history.frames import Frames, coarsest
+from birchstream.history.summary import Summary
 from birchstream.options import EngineOptions
-from birchstream.query.results import RESULTS, scattered, unjudged
-from birchstream.stream.ledger import Ledger, rejected_offsets, rejections
+from birchstream.store.outbox import Alert
+from birchstream.store.parts import Part
+from birchstream.store.schema import TIME
+from birchstream.stream import settings
+from birchstream.stream.accounts import Accounts, Rejections, unparsed, with_unusable
 from birchstream.stream.lineage import Lineage
-from birchstream.stream.model import Model, Rows
-from birchstream.stream.schema import adopted_encoder
-from birchstream.stream.warm_up import WarmUp, position_names
-from birchstream.tree.features import Features
+from birchstream.stream.model import Model, check_durations
+from birchstream.stream.positions import Positions
+from birchstream.stream.schedule import Schedule
+from birchstream.stream.shared_columns import adopted_encoder
+from birchstream.stream.warm_up import WarmUp
+from birchstream.units.times import as_datetime, duration, iso
 from birchstream_connectors.source import Chunk
 
+_OF_COLUMNS = {"roles", "features", "ignore", "decimal", "time_format"}
+_OF_LEAVES = {"half_life", "max_leaves"}
+_OF_CLUSTERS = {"n_clusters", "method", "refresh_every"}
 
+
+@dataclass
 class State:
-    def __init__(self, options: EngineOptions) -> None:
-        self.options = options
-        self.ledger, self.archive, self.lineage = Ledger(), Archive([]), Lineage()
-        self.warm_up = WarmUp()
-        self.model: Model | None = None
-        self.whole = True
-        """False while a change is under way, and after one that failed in the middle."""
-        self.threads = thread_count(options.n_jobs)
-
-    def takes_steps(self, rows: int) -> bool:
-        """Whether so many more rows are several pieces, of which a later one may be refused."""
-        return rows > self.model.encoder.most_rows if self.model else len(self.warm_up) + rows >= WARM_UP_ROWS
+    options: EngineOptions
+    accounts: Accounts = field(default_factory=Accounts)
+    positions: Positions = field(default_factory=Positions)
+    archive: Archive = field(default_factory=lambda: Archive([]))
+    warm_up: WarmUp = field(default_factory=WarmUp)
+    model: Model | None = None
+    refresh: Part | None = None
+    """The last refresh, if the newest snapshot is not that."""
+    alerts: list[Alert] = field(default_factory=list)
+    """They wait for the next checkpoint."""
+    layouts: dict[str, Any] = field(default_factory=dict)
+    """The earlier layouts of the columns that parts of the archive are stored in."""
+    settings_since: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The row and time at which each option last changed, if it has."""
+    kept_from: int | None = None
+    """The event time before which retention has dropped the history."""
 
     def pieces(self, chunk: Chunk) -> Iterator[Chunk]:
-        """The chunk cut where warm-up ends, and to a size that can be encoded. Consume each before taking the next."""
-        while len(chunk.table) > (most := self.model.encoder.most_rows if self.model else self._rows_to_warm_up):
-            head, chunk = _split(chunk, most, share_rejected=self.model is not None)
+        """The chunk, cut where warm-up ends or the columns may change. Consume each piece before taking the next."""
+        while len(chunk.table) > (most := self._room(chunk.table)):
+            head, rest = chunk.cut(most)
             yield head
+            chunk = rest
         yield chunk
 
-    def consume(self, chunk: Chunk, on_doubt: Callable[[bool], None] | None = None) -> pa.Table:
-        """Judge and learn the rows of one of the `pieces`. Unless it ends warm-up, a refused one changes nothing.
+    def rejections(self, chunk: Chunk, encoded: Encoded | None = None) -> Rejections | None:
+        """The chunk's bad rows, if it has any. Raises DataError if they are too many."""
+        if not len(chunk.rejected) and not (encoded and len(encoded.rejected)):
+            return None
+        known = [column.name for column in self.model.encoder.inputs] if self.model else self.warm_up.table.column_names
+        rejected = unparsed(chunk, self.options, known)
+        if encoded and len(encoded.rejected):
+            rejected = with_unusable(rejected, chunk.table, encoded, chunk.names(encoded.rejected), self.options)
+        self.accounts.check(rejected, self.options.max_rejected)
+        return rejected
 
-        `on_doubt` hears, before anything changes, whether too many of the rows are bad.
-        """
-        count = len(chunk.table)
-        if self.model is not None and count:
-            results = self._learn(self.model, chunk, on_doubt)
-        else:
-            results = unjudged(count)
-            if count:
-                self._wait(chunk)
-            self._enter(replace(chunk, table=chunk.table[:0], offsets=chunk.offsets[:0]), None, on_doubt)
-        self.ledger.tombstones += chunk.tombstones
-        self.ledger.move(chunk.positions)
-        return results
+    def count(self, rows: int, rejected: Rejections | None) -> None:
+        if (table := self.accounts.enter(rows, rejected)) is not None:
+            when = pa.repeat(pa.scalar(self.model and self.model.now, TIME), len(table))
+            self.archive.log("rejected", table.append_column("time", when))
 
-    @property
-    def _rows_to_warm_up(self) -> int:
-        return WARM_UP_ROWS - len(self.warm_up)
+    def batch_of(self, chunk: Chunk, encoded: Encoded) -> Batch:
+        """Without a time column a row has its broker's timestamp or, failing that, the time of its arrival."""
+        model, times = self.model, chunk.timestamps
+        assert model is not None
+        if encoded.times is None and (times is None or not model.timed):
+            times = np.full(len(chunk.table), model.now if model.timed else max(model.now, arrival()))
+        return Batch.of(encoded, times, lambda rows: chunk.names(rows).to_pylist())
 
-    def _wait(self, chunk: Chunk) -> None:
-        self.warm_up = self.warm_up.with_rows(chunk, self.options, _arrival())
-        self._enter(Chunk(chunk.table), None)
-        if not self._rows_to_warm_up and self._start_model() and self.model:
-            self.model.snapshot()
-
-    def _start_model(self) -> tuple[Rows, np.ndarray] | None:
-        """End warm-up with the rows so far, and return the usable ones and their places. With none it starts again."""
-        warm = self.warm_up
-        schema_from = self.options.schema_from
-        encoder = adopted_encoder(schema_from) if schema_from else Encoder.infer(warm.table, self.options)
-        encoded = encoder.encode(warm.table)
-        names = warm.names.take(encoded.rejected)
-        rejected, places = rejections(Chunk(warm.table), encoded, names, self.options.ignore)
-        # These rows were counted as they came, before anyone could know which are bad.
-        self.ledger.rows_read -= len(warm)
-        self.ledger.recent = self.ledger.recent[self.ledger.recent < self.ledger.rows_read]
-        self.ledger.admit(rejected, places, len(warm), self.options.max_rejected)
-        self.archive.log("rejected", self.ledger.enter(len(warm), rejected, places))
+    def end_warm_up(self) -> Batch | None:
+        """Start the model on the rows so far, and return the usable ones. With none, warm-up starts again."""
+        warm, options = self.warm_up, self.options
+        encoder = adopted_encoder(options.schema_from) if options.schema_from else Encoder.infer(warm.table, options)
+        encoded, rejected = encoder.encode(warm.table), None
+        self.accounts.take_back(len(warm))
+        if len(encoded.rejected):
+            none = unparsed(Chunk(warm.table), options, [])
+            rejected = with_unusable(none, warm.table, encoded, warm.names(encoded.rejected), options)
+            self.accounts.check(rejected, options.max_rejected)
+        self.count(len(warm), rejected)
         self.warm_up = WarmUp()
         if not len(encoded.rows):
             return None
-        encoded.commit()
-        kept = np.arange(len(warm)) if encoded.kept is None else encoded.kept
-        rows = _rows(encoded, warm.times, lambda row: warm.names[row].as_py())
-        timed = encoded.times is not None or warm.stamped
-        self.model = Model.start(self.options, self.archive, self.lineage, encoder, rows, timed)
-        self.lineage.restate(replace(self.model.leaves(), features=Features.of_rows(rows.values, rows.weights)), kept)
-        return rows, kept
+        batch = Batch.of(encoded, warm.times, lambda rows: warm.names(rows).to_pylist())
+        encoded.commit(batch.times)
+        self.model, frames = Model.start(options, encoder, batch, timed=encoded.times is not None or warm.stamped)
+        self.keep_frames(frames)
+        if self.refresh:
+            latest = Summary.of(layouts.translated([self.refresh], self.layouts, encoder.layout())[0])
+            self.model.lineage = Lineage(latest, int(latest.ids.max(initial=-1)) + 1)
+        return batch
 
-    def refresh(self) -> None:
-        """Bring the clusters up to date, if rows have arrived."""
-        if self.model is not None and self.lineage.rows != self.model.rows:
-            self.lineage.refresh(self.model.leaves(), self.options.n_clusters, self.model.now, self.archive, "full")
-            self.lineage.rows = self.model.rows
+    def keep_frames(self, tables: list[Frames]) -> None:
+        for frames in tables:
+            self.archive.add(frames.part())
 
-    def finished(self, *, refresh: bool) -> "State":
-        """A state in which no row waits for warm-up to end: this one, or a copy with an archive of its own."""
-        if self.model is not None or not len(self.warm_up):
-            if refresh:
-                self.refresh()
-            return self
-        copy = State(self.options.model_copy(update={"max_rejected": 1.0}))
-        copy.ledger, copy.lineage, copy.warm_up = replace(self.ledger), replace(self.lineage, rows=-1), self.warm_up
-        if (started := copy._start_model()) and (model := copy.model) and refresh:
-            if self.lineage.rows == len(self.warm_up):
-                copy.lineage.latest = self.lineage.latest
-                return copy
-            latest = copy.lineage.refresh(model.leaves(), self.options.n_clusters, model.now, self.archive, "full")
-            (rows, kept), ids = started, np.full(len(self.warm_up), NOISE)
-            ids[kept] = latest.predict(rows.values, rows.nulls)
-            self.lineage = Lineage(latest, copy.lineage.next_id, len(self.warm_up), warm_ids=ids)
-        return copy
+    def keep_records(self) -> None:
+        """Move what the monitor has finished with to the archive."""
+        for kind, table in self.model.monitor.take().items() if self.model else ():
+            self.archive.log(kind, table)
 
-    def _enter(self, chunk: Chunk, encoded: Encoded | None, on_doubt: Callable[[bool], None] | None = None) -> None:
-        """Account for a chunk's rows, or refuse them."""
-        count = len(chunk.table) + len(chunk.rejected)
-        bad = len(chunk.rejected) + (len(encoded.rejected) if encoded else 0)
-        if on_doubt and count:
-            on_doubt(bad > self.options.max_rejected * count)
-        if bad:
-            names = encoded and position_names(chunk, encoded.rejected)
-            rejected, places = rejections(chunk, encoded, names, self.options.ignore)
-            self.ledger.admit(rejected, places, count, self.options.max_rejected)
-            self.archive.log("rejected", self.ledger.enter(count, rejected, places))
-        else:
-            self.ledger.enter(count, chunk.rejected, chunk.offsets[:0])
+    def take_snapshot(self, leaves: Summary, first: Batch | None = None) -> None:
+        assert self.model is not None
+        snapshot, changes = self.model.refresh(leaves, first)
+        self.archive.add_snapshot(snapshot)
+        self.refresh = None
+        self.archive.log("changes", changes)
 
-    def _learn(self, model: Model, chunk: Chunk, on_doubt: Callable[[bool], None] | None) -> pa.Table:
-        count, known = len(chunk.table), len(model.encoder.new_fields)
-        encoded = model.encoder.encode(chunk.table, threads=self.threads)
-        self._enter(chunk, encoded, on_doubt)
-        self.whole = False
-        encoded.commit()
-        times = chunk.timestamps
-        if encoded.times is None and (times is None or not model.schedule.timed):
-            times = np.full(count, model.now if model.schedule.timed else max(model.now, _arrival()))
-        rows = _rows(encoded, times, lambda row: f"{chunk.stream}:{chunk.offsets[row]}")
-        cluster, score, group, alerts = model.learn(rows, self.threads)
-        self.ledger.alerts = self.ledger.alerts + alerts
-        self.whole = True
-        for name in model.encoder.new_fields[known:]:
-            warnings.warn(f"The field {name!r} first appeared after warm-up, and is ignored.", stacklevel=5)
-        columns = [scattered(values, encoded.kept, count) for values in (cluster, score)]
-        return pa.Table.from_arrays([*columns, scattered(group, encoded.kept, count, group < 0)], schema=RESULTS)
+    def change_columns(self, encoder: Encoder) -> None:
+        """Go on with another encoder. The history stays as it is stored, and is translated when it is read."""
+        model = self.model
+        assert model is not None
+        self.keep_frames(model.frames.take())
+        if encoder is not model.encoder:
+            key = str(max(map(int, self.layouts), default=-1) + 1)
+            self.layouts = self.layouts | {key: model.encoder.layout()}
+            same = translation(model.encoder, encoder) is None
+            parts = self.archive.parts if same else layouts.outdated(self.archive.parts, key)
+            self.archive.parts = layouts.translated(parts, self.layouts, encoder.layout())
+            for change in encoder.changes:
+                logging.getLogger("birchstream").info("From row %s: %s", f"{self.accounts.rows_read:,}", change)
+        self.model = model.moved(self.options, encoder)
+        self.refresh = latest.part("refresh") if (latest := self.model.lineage.latest) else None
+        self.keep_records()
+
+    def change_options(self, options: EngineOptions) -> bool:
+        """Apply these options from here on, and return whether any stored one differs."""
+        changed, self.options, model = settings.differing(self.options, options), options, self.model
+        if model is None:
+            return bool(changed)
+        check_durations(options, model.timed)
+        since = {"since_row": self.accounts.rows_read, "since": iso(as_datetime(model.now))}
+        self.settings_since = self.settings_since | dict.fromkeys(changed, since)
+        model.monitor.sensitivity = options.sensitivity
+        if changed & (_OF_COLUMNS | _OF_LEAVES):
+            self.change_columns(model.encoder.reconfigured(options) if changed & _OF_COLUMNS else model.encoder)
+        model = self.model
+        assert model is not None
+        model.options = options
+        if "refresh_every" in changed:
+            model.schedule = replace(Schedule.of(options.refresh_every, model.timed), number=model.schedule.number)
+        if changed & (_OF_COLUMNS | _OF_LEAVES | _OF_CLUSTERS):
+            model.lineage = replace(model.lineage, anchor=None)
+            self.take_snapshot(model.summary(model.leaves.settle()))
+        return bool(changed)
+
+    def tidy(self) -> Iterator[None]:
+        """Compact the history and drop what is past retention, pausing after each step for the caller to spill."""
+        model, horizon = self.model, self._horizon()
+        if model is None:
+            yield from self.archive.tidy(0, None)
+            return
+        yield from self.archive.tidy(self._settled(model), model.leaves.scale, horizon)
+        if horizon is not None and (self.kept_from is None or horizon > self.kept_from):
+            self.kept_from = horizon
+            model.encoder.forget_before(horizon)
+            kept = sum(part.size for part in self.archive.parts if part.kind == "rejected")
+            self.accounts.raw_bytes = min(self.accounts.raw_bytes, kept)
+
+    def _horizon(self) -> int | None:
+        """Retention ends at a moment that no frame spans, now or once it is merged."""
+        if not (self.model and self.options.retention):
+            return None
+        step = coarsest(duration(self.options.frame))
+        return (self._settled(self.model) - duration(self.options.retention)) // step * step
+
+    @staticmethod
+    def _settled(model: Model) -> int:
+        return model.clock.settled if model.timed else model.now
+
+    def _room(self, table: pa.Table) -> int:
+        if self.model is None:
+            return self.warm_up.room
+        return min(self.model.encoder.most_rows, self.model.encoder.horizon(table)) if len(table) else 0
 
 
-def _arrival() -> int:
+def arrival() -> int:
     return time.time_ns() // 1000
-
-
-def _rows(encoded: Encoded, other_times: Any, position: Any) -> Rows:
-    kept, times = encoded.kept, encoded.times
-    if times is None:
-        times = other_times if kept is None else other_times[kept]
-    weights = np.ones(len(encoded.rows)) if encoded.weights is None else encoded.weights
-    return Rows(
-        encoded.rows, encoded.nulls, weights, times, position if kept is None else lambda row: position(kept[row])
-    )
-
-
-def _split(chunk: Chunk, count: int, *, share_rejected: bool) -> tuple[Chunk, Chunk]:
-    """The first `count` rows and the rest, which keeps the chunk's positions, and its rejections unless shared."""
-    early, late = (None, None) if chunk.timestamps is None else np.split(chunk.timestamps, [count])
-    head = Chunk(chunk.table[:count], chunk.stream, chunk.offsets[:count], timestamps=early)
-    rest = replace(chunk, table=chunk.table[count:], offsets=chunk.offsets[count:], timestamps=late)
-    if share_rejected and len(chunk.rejected):
-        before = rejected_offsets(chunk) < chunk.offsets[count]
-        head = replace(head, rejected=chunk.rejected.filter(before))
-        rest = replace(rest, rejected=chunk.rejected.filter(~before))
-    return head, rest

@@ -4,47 +4,44 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from birchstream.encoding import check, stack
+from birchstream.encoding import WARM_UP_ROWS, check, is_ignored, stack
 from birchstream.options import EngineOptions
 from birchstream_connectors.source import Chunk
 
-WHENCE = pa.schema([("position", pa.string()), ("time", pa.int64())])
+ORIGINS = pa.schema([("position", pa.string()), ("time", pa.int64())])
 
 
 @dataclass(frozen=True)
 class WarmUp:
     table: pa.Table = field(default_factory=lambda: pa.table({}))
-    whence: pa.Table = field(default_factory=WHENCE.empty_table)
+    origins: pa.Table = field(default_factory=ORIGINS.empty_table)
     """Each row's position, and its broker timestamp or else its arrival time."""
     stamped: bool = True
     """Whether every row came with a broker timestamp."""
 
     def __len__(self) -> int:
-        return len(self.whence)
+        return len(self.origins)
 
     @property
-    def names(self) -> pa.ChunkedArray:
-        return self.whence["position"]
+    def room(self) -> int:
+        """How many more rows it takes."""
+        return WARM_UP_ROWS - len(self)
 
     @property
     def times(self) -> np.ndarray:
-        return self.whence["time"].to_numpy()
+        return self.origins["time"].to_numpy()
+
+    def names(self, rows: np.ndarray) -> pa.Array:
+        return self.origins["position"].take(rows).combine_chunks()
 
     def with_rows(self, chunk: Chunk, options: EngineOptions, arrival: int) -> "WarmUp":
         """These rows and the chunk's, copied. Ignored columns keep only their names, since warm-up is checkpointed."""
-        table, ignored = stack([chunk.table]), tuple(f"{name}." for name in options.ignore)
+        table = stack([self.table, chunk.table] if len(self) else [chunk.table])
         for number, name in enumerate(table.column_names):
-            if f"{name}.".startswith(ignored) and name not in (options.time, options.weight):
+            if is_ignored(name, options) and name not in (options.time, options.weight):
                 table = table.set_column(number, name, pa.nulls(len(table)))
-        table = stack([self.table, table]) if len(self) else table
         check(table, options)
         times = np.full(len(chunk.table), arrival) if chunk.timestamps is None else chunk.timestamps
-        whence = pa.table([position_names(chunk, slice(None)), times], schema=WHENCE)
-        whence = pa.concat_tables([self.whence, whence]).combine_chunks()
-        return WarmUp(table, whence, self.stamped and chunk.timestamps is not None)
-
-
-def position_names(chunk: Chunk, rows: np.ndarray | slice) -> pa.Array:
-    return pc.binary_join_element_wise(chunk.stream, pa.array(chunk.offsets[rows]).cast(pa.string()), ":")
+        origins = pa.concat_tables([self.origins, pa.table([chunk.names(), times], schema=ORIGINS)]).combine_chunks()
+        return WarmUp(table, origins, self.stamped and chunk.timestamps is not None)

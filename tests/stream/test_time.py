@@ -1,12 +1,13 @@
 """The clock, decay, schedules and cluster identity, through the Engine."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from birchstream import Engine
 from birchstream.stream.clock import Clock
-from tests.streams import CORNERS, at, blobs, feed, table
+from tests.streams import CORNERS, at, blobs, contents, feed, table
 
 YEAR_2999 = 973 * 365.25 * 86400
 
@@ -97,12 +98,55 @@ def test_a_stray_year_2999_affects_no_other_row(place):
     assert engine.clusters("2900-01-01").rows == 1
 
 
-def test_the_clock_follows_a_sustained_leap_and_never_goes_back():
+def test_the_clock_follows_a_sustained_leap_and_stays_with_the_bulk():
     times = np.r_[np.arange(2000), 10**9 + np.arange(2000), 5000 + np.arange(2000)] * 10**6
-    readings = Clock.starting(times[:1000]).advance(times)
+    readings = Clock.starting(times[:1000]).advance(times).now
     assert readings[2100] == times[1999]
     assert (readings[2300:4000] == times[2300:4000]).all()
     assert (readings[4000:] == times[3999]).all()
+
+
+@pytest.mark.parametrize("size", [250, 60_000])
+@pytest.mark.parametrize("options", [{"retention": "90d"}, {"half_life": "1d"}])
+def test_a_burst_of_misdated_rows_costs_no_good_row(tmp_path, size, options):
+    seconds = np.arange(60_000.0)
+    seconds[30_000:30_250] += 365 * 86400
+    with Engine(tmp_path, checkpoint_every=0, **options) as engine:
+        for piece in (slice(0, 29_000), slice(29_000, 32_000), slice(32_000, None)):
+            feed(engine, table(blobs(60_000)[0], seconds)[piece], size if piece.start == 29_000 else 60_000)
+    assert engine.status()["clock"] == "2026-01-01T16:39:59Z"
+    assert engine.clusters("-1h", "now").rows == 3900
+    assert engine.clusters(at(0), at(86400)).rows == 59_750
+    if "half_life" in options:
+        assert engine.clusters().rows == pytest.approx((0.5 ** (np.arange(60_000) / 86400)).sum(), rel=1e-3)
+
+
+def test_the_clock_does_not_depend_on_batches_or_restarts():
+    random = np.random.default_rng(0)
+    times = (
+        np.arange(30_000)
+        + np.repeat(random.choice([0, 0, 0, 10**4, 10**7], 100), 300)
+        + 10**5 * (np.arange(30_000) // 7000)
+    )
+    times, whole = times * 10**6, Clock.starting(times[:1000] * 10**6)
+    clock, readings = Clock.from_state(whole.state()), []
+    for piece in np.split(times, np.sort(random.integers(30_000, size=200))):
+        readings.append(clock.advance(piece))
+        clock = Clock.from_state(clock.state())
+    expected = whole.advance(times)
+    assert (expected.now != expected.firm).any() and (np.diff(expected.now) < 0).any()
+    assert np.array_equal(np.concatenate(readings, axis=1), expected) and clock.settled == whole.settled
+
+
+def test_retention_forgets_rejected_rows_and_old_values(tmp_path):
+    count = 20 * 1440
+    rows, day = blobs(count)[0], np.arange(count) // 1440
+    rows[[5, 1200, count - 5], 0] = np.inf
+    addresses = [f"10.{each}.77.{number % 5}" for number, each in enumerate(day)]
+    with Engine(tmp_path, retention="1d", checkpoint_every=0) as engine:
+        feed(engine, table(rows, np.arange(count) * 60).append_column("address", pa.array(addresses)), 2000)
+    assert engine.rejected()["position"].to_pylist() == [f"row:{count - 5}"]
+    assert b"10.19.77." in contents(tmp_path) and b"10.0.77." not in contents(tmp_path)
 
 
 def test_snapshots_follow_their_schedule_and_are_thinned():

@@ -63,7 +63,7 @@ def label(
         open_sink(output, options, output_format) as sink,
         Meter(streams_to_stdout=output == "-") as meter,
     ):
-        for chunk in prefetched(source, {}, threading.Event()):
+        for chunk in filter(None, prefetched(source, {}, None, threading.Event())):
             troubles.note_unparsed(chunk.rejected)
             if len(chunk.table):
                 labels = labeller(chunk.table)

@@ -62,7 +62,7 @@ def merge(
     json: Json = False,
 ) -> None:
     """Combine the stores of several shards into one."""
-    from birchstream.shards.merge import merge_stores
+    from birchstream import merge_stores
 
     status = merge_stores(stores, output)
     if json:

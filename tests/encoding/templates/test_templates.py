@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from birchstream.encoding.templates import Templates, has_templates
-from birchstream.history.columns import pack, unpack
+from birchstream.store.packing import pack, unpack
 
 NAMES = ["ann", "bob", "cy", "dora", "emil", "gus", "hal", "ivy"]
 

@@ -1,0 +1,80 @@
+"""The live summary of the stream: a CF-tree, with decay if there is a half-life."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from birchstream.encoding.batch import Batch
+from birchstream.options import EngineOptions
+from birchstream.stream.decay import Decay
+from birchstream.tree.features import Features
+from birchstream.tree.gaps import fill_gaps
+from birchstream.tree.tree import Tree
+from birchstream.units.times import duration
+
+
+@dataclass
+class Leaves:
+    tree: Tree
+    decay: Decay | None
+    by_time: bool
+    """Whether the half-life is in event time, and not in rows."""
+    age: int
+    """The present, in the units of the half-life, as far as the clock is firm."""
+
+    @classmethod
+    def holding(
+        cls,
+        features: Features,
+        faded: float,
+        scale: np.ndarray,
+        options: EngineOptions,
+        unit: float,
+        now: int,
+        rows: int,
+    ) -> "Leaves":
+        """A tree of these entries, at the weights that they have when the clock reads `now` after so many rows."""
+        tree = Tree(len(scale), max_leaves=options.max_leaves)
+        tree.load(fill_gaps(features, scale), scale)
+        life, by_time = options.half_life, isinstance(options.half_life, str)
+        age, decay = now if by_time else max(rows - 1, 0), None
+        if life is not None:
+            decay = Decay(duration(life) if isinstance(life, str) else life, age, unit, len(scale), faded)
+        return cls(tree, decay, by_time, age)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Leaves":
+        decay = state["decay"] and Decay.from_state(state["decay"])
+        return cls(Tree.from_state(state["tree"]), decay, state["by_time"], state["age"])
+
+    def state(self) -> dict[str, Any]:
+        decay = self.decay and self.decay.state()
+        return {"tree": self.tree.state(), "decay": decay, "by_time": self.by_time, "age": self.age}
+
+    @property
+    def scale(self) -> np.ndarray:
+        return self.tree.scale.copy()
+
+    def absorb(self, batch: Batch, clock: np.ndarray, first_row: int) -> None:
+        """Add rows, which are numbered from `first_row`. `clock` is the firm reading at each."""
+        if batch.nulls:
+            self.tree.structure.expect_nulls()
+        if self.decay is None:
+            self.tree.add(batch.values, batch.weights)
+            return
+        places = batch.times if self.by_time else np.arange(first_row, first_row + len(batch))
+        present = clock if self.by_time else places
+        self.decay.add(self.tree, batch.values, batch.weights, places, present, first_row)
+        self.age = int(present[-1])
+
+    def settle(self) -> Features:
+        """End the tree's block here, which changes what later rows do, and return its entries."""
+        if self.decay:
+            self.decay.rebase(self.tree, self.age)
+        return self.tree.settle()
+
+    def present(self, now: int, settled: Features | None = None) -> tuple[Features, float]:
+        """The entries at their present weights, and the weight that has faded. Nothing changes."""
+        features = self.tree.leaves() if settled is None else settled
+        return self.decay.present(features, now if self.by_time else self.age) if self.decay else (features, 0.0)

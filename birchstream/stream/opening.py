@@ -1,0 +1,22 @@
+"""The state that a writer starts from."""
+
+from birchstream.options import UNSTORED, EngineOptions, parse
+from birchstream.shards.folder import refuse_engine
+from birchstream.store.checkpointer import Checkpointer
+from birchstream.stream import record, settings
+from birchstream.stream.state import State
+
+
+def opened(checkpointer: Checkpointer, given: EngineOptions) -> tuple[State, bool]:
+    """A new state or the store's, under the options that were given, and whether it is unlike what is stored."""
+    if (last := checkpointer.resumed) is None:
+        return State(settings.settled(given, None, learned=False)), True
+    refuse_engine(checkpointer.folder.path, last)
+    options = settings.settled(given, last, learned=last.facts["stream"]["model"] is not None)
+    state, rebuilt = record.read(
+        last, parse(EngineOptions, last.facts["options"] | options.model_dump(include=set(UNSTORED)))
+    )
+    for damage in checkpointer.folder.damaged:
+        state.archive.set_aside(damage)
+    changed = state.change_options(options)
+    return state, changed or rebuilt or bool(checkpointer.folder.damaged) or "migrated" in last.facts
