@@ -5,6 +5,7 @@ from .event_time import event_times as event_times
 from .layout import WARM_UP_ROWS as WARM_UP_ROWS
 from .layout import check as check
 from .options import ColumnOptions as ColumnOptions
+from .privacy import SECRET as SECRET
 from .privacy import is_ignored as is_ignored
 from .shards import align as align
 from .tables import raw_rows as raw_rows

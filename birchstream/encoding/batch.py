@@ -50,7 +50,7 @@ class Batch:
         """These rows' values in key column number `key`; None for a null."""
         return self.encoded.key_names(key, self.first + np.asarray(rows, np.int64))
 
-    def originals(self, rows: np.ndarray) -> pa.Array:
+    def originals(self, rows: np.ndarray, *, vectors: bool = True, context: bool = True) -> pa.Array:
         """These rows as they arrived, as JSON text, with their time and context but no ignored column."""
         return self.encoded.originals(self._inputs(rows))
 

@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-import re
 
+from birchstream.encoding.hints import words_of
 from birchstream.encoding.options import ColumnOptions
 
 _SECRETS = {"password", "passwords", "passwd", "pwd", "passphrase", "passcode", "secret", "secrets", "token", "jwt"}
@@ -14,8 +14,8 @@ _ABOUT_A_SECRET = {"count", "length", "len", "size", "type", "kind", "status", "
 _ABOUT_A_SECRET |= {"usage", "latency", "attempts", "failures", "errors", "expiry", "expires", "expired", "valid"}
 
 
-def words_of(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)] or [""]
+SECRET = "|".join(sorted(word.replace("key", "[-_ ]?key") for word in _SECRETS))
+"""A pattern, to match in any case, for text that may hold a secret's name."""
 
 
 def covers(listed: list[str], name: str) -> bool:
