@@ -1,7 +1,8 @@
 """Parse many JSON documents at once: exactly one row or one rejection for each.
 
 Documents that fit the last schema go straight to Arrow's parser. Any others are scanned first, which finds the
-bad ones and the types. Text is never taken for a date, and a field of mixed types arrives as text. NaN is null.
+bad ones and the types. Text is never taken for a date, and a field of mixed types arrives as text. NaN is null,
+and a number in MongoDB's wrapping is that number.
 """
 
 import json
@@ -20,6 +21,8 @@ from birchstream_connectors.records import TOO_LONG, Decoded, arrow_copy, not_ut
 BLOCK_BYTES = 1 << 20
 ARROW_DOCUMENT_BYTES = 1_000_000
 """Some versions of Arrow parse no longer document."""
+MONGO_NUMBER = r'\{\s*"\$number(?:Long|Int|Double|Decimal)"\s*:\s*"(-?\d[\d.eE+-]*|-?Infinity|NaN)"\s*\}'
+"""How MongoDB's extended JSON wraps a number."""
 OVERSIZE, NOT_UTF8, EMPTY, CROWDED, UNREADABLE = range(js.REPEATED_KEY + 1, js.REPEATED_KEY + 6)
 REASONS = {
     js.SYNTAX: "not valid JSON",
@@ -47,6 +50,8 @@ class JsonDecoder:
         """Decode under 2 GiB of documents; a null counts as empty. If each ends in a newline, none is copied."""
         values = values.cast(pa.large_binary())
         values = values.fill_null(b"") if values.null_count else values
+        if len(values) and (unpack(values)[0] == ord("$")).any():
+            values = pc.replace_substring_regex(values, MONGO_NUMBER, r"\1")
         verdicts = np.zeros(len(values), np.uint8)
         table = self._parse_as_before(values) if self._clean and len(values) else None
         if table is None:

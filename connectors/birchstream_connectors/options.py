@@ -10,8 +10,11 @@ from birchstream_connectors.kafka.options import KafkaOptions
 class SourceOptions(KafkaOptions):
     """How to read files and topics. Whatever is left unset comes from a file's name and first lines."""
 
-    format: Literal["parquet", "arrow", "csv", "tsv", "jsonl"] | None = Field(
-        default=None, description="The format of the files, when their names and contents do not show it."
+    format: Literal["parquet", "arrow", "csv", "tsv", "jsonl", "log", "access", "syslog", "logfmt", "zeek"] | None = (
+        Field(default=None, description="The format of the files, when their names and contents do not show it.")
+    )
+    pattern: str | None = Field(
+        default=None, description="A regular expression for the lines of a log. Its named groups become the columns."
     )
     delimiter: str | None = Field(
         default=None, description="The character between the cells of a CSV file; or tab, or space."

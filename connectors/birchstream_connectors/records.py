@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from birchstream_connectors.limits import MAX_RECORD_BYTES, RAW_BYTES
 from birchstream_connectors.source import REJECTED
 
+NOT_UTF8 = "not UTF-8 text; --encoding names another encoding"
 TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
 
 

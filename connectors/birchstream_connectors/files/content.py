@@ -35,7 +35,7 @@ class Content:
             self._start = bisect_left(range(raw.size()), True, key=lambda at: any(_Section(raw, at).read(len(HOLE))))
             self._start += len(HOLE) - len(_Section(raw, self._start).read(len(HOLE)).lstrip(b"\0"))
         self._codec = formats.codec_of(head)
-        self.format = formats.format_of(file.name, peek(self._decompressed(), formats.HEAD_BYTES), options.format)
+        self.format = formats.format_of(file.name, peek(self._decompressed(), formats.HEAD_BYTES), options)
         self.binary = bool(formats.FORMATS[self.format].magic)
         self.growing = options.follow and not self._codec and not self.binary
         self.seekable = not self._codec and (self.binary or codecs.lookup(options.encoding).name.startswith("utf-8"))
@@ -73,7 +73,14 @@ class Content:
             stream.seek(0)
         file, packed = self.file, self._packed if self._codec else None
         reading = Reading(
-            file.name, stream, self.options, seekable=self.seekable, growing=self.growing, salt=file.salt, **how
+            file.name,
+            stream,
+            self.options,
+            seekable=self.seekable,
+            growing=self.growing,
+            salt=file.salt,
+            modified=file.modified,
+            **how,
         )
         for piece in formats.read_as(self.format, reading):
             table = piece.table

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from birchstream_connectors.background import PATIENCE
 from birchstream_connectors.files.chunks import READ_ERRORS, heartbeat
 from birchstream_connectors.files.content import Content, opened
+from birchstream_connectors.files.formats.logs.pattern import checked
 from birchstream_connectors.files.listing import File, Listing, Notices
 from birchstream_connectors.files.marks import Marks, lead_of
 from birchstream_connectors.files.matching import extends, match
@@ -40,8 +41,10 @@ class FileSource:
     ) -> None:
         """`shared` are the positions in store format 1 of all the shares."""
         self._options, self._share, self._shared = options, share or Share(), shared
-        self._listings = [Listing(locate(spec), options.format is not None) for spec in specs]
+        self._listings = [Listing(locate(spec), bool(options.format or options.pattern)) for spec in specs]
         self._closed = threading.Event()
+        if options.pattern:
+            checked(options.pattern)
         for listing in self._listings:
             listing.check(waits=options.follow)
 

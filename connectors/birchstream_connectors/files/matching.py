@@ -92,7 +92,9 @@ def _text(content: Content, marks: Marks, own: Mark | None) -> Match:
 
 def _is_start_of(content: Content, length: int, checksum: int, name: str, mark: Mark) -> bool:
     """By the samples; and then byte for byte, if the mark's file is still there."""
-    if not samples.agree(samples.unpacked(mark.get("samples", "")), samples.hashed_lines(content.blocks())):
+    if not samples.agree(
+        samples.unpacked(mark.get("samples", "")), samples.hashed_lines(content.blocks(), mark.get("ending"))
+    ):
         return False
     location = content.file.location
     with suppress(SourceError, *READ_ERRORS):
@@ -166,4 +168,4 @@ def _was_edited(content: Content, mark: Mark) -> bool:
         return content.binary and mark["bytes"] == content.raw.size()
     if content.binary:
         return samples.mostly_remain(taken, samples.hashed_rows((piece[:2] for piece in content.pieces()), taken))
-    return samples.mostly_remain(taken, samples.hashed_lines(content.blocks()))
+    return samples.mostly_remain(taken, samples.hashed_lines(content.blocks(), mark.get("ending")))

@@ -95,7 +95,7 @@ class PipeSource:
             if codec := formats.codec_of(stream.peek(formats.HEAD_BYTES)):
                 stream = Peekable(formats.decompressed(stream, codec))
             if head := stream.peek(formats.HEAD_BYTES):
-                format = formats.format_of(self._name, head, self._options.format)
+                format = formats.format_of(self._name, head, self._options)
                 if not formats.FORMATS[format].magic:
                     stream = as_utf8(stream, self._name, self._options.encoding, whole=True)
                 reading = Reading(self._name, stream, self._options, live=True, cut_off=lambda: self._cut_off)

@@ -38,6 +38,8 @@ class Reading:
     """Whether records are wanted as soon as they arrive."""
     groups: slice = field(default_factory=lambda: slice(0, None, 1))
     """The row groups to read."""
+    modified: int | None = None
+    """When the file was last written to, in nanoseconds."""
     salt: int = 0
     """What the hash in a text cursor's key starts from."""
     readers: Callable[[], int] = lambda: 1

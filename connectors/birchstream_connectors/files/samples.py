@@ -49,15 +49,18 @@ def thinned(samples: np.ndarray, start: int) -> np.ndarray:
     return samples[np.unique([*forward[:1], *forward[-7:], *backward[::-3][:4]]).astype(np.int64)]
 
 
-def with_lines(samples: np.ndarray, text: bytes, size: int, offset: int, start: int) -> np.ndarray:
-    """Add those of the lines `text[:size]`, which stand at `offset` in a file whose records begin at `start`."""
-    ending, end = b"\n" if text.find(b"\n", 0, size) >= 0 else b"\r", offset + size
+def with_lines(samples: np.ndarray, text: bytes, size: int, offset: int, start: int, ending: str | None) -> np.ndarray:
+    """Add those of the lines `text[:size]`, which stand at `offset` in a file whose records begin at `start`.
+
+    `ending` stands in for line ends, in text that does not go by lines.
+    """
+    mark, end = _line_end(text, size, ending), offset + size
     places = np.union1d(start + FORWARD, end - BACKWARD)
     added, last, line = [], -1, 0
     for at in (places[(places >= offset) & (places < end)] - offset).tolist():
         if at > last:
-            last = found if (found := text.find(ending, at, size)) >= 0 else size
-            line = crc32(text[text.rfind(ending, 0, at) + 1 : last].rstrip())
+            last = found if (found := text.find(mark, at, size)) >= 0 else size
+            line = crc32(text[text.rfind(mark, 0, at) + 1 : last].rstrip())
         added.append((offset + at, line))
     samples = np.concatenate([samples[samples["at"] < offset], np.array(added, SAMPLE)])
     keep = np.isin(samples["at"] - start, FORWARD)
@@ -79,12 +82,12 @@ def with_rows(samples: np.ndarray, table: pa.Table, numbers: np.ndarray, *, last
     return np.concatenate([samples, added])
 
 
-def hashed_lines(blocks: Iterable[bytes]) -> Iterator[Hashed]:
+def hashed_lines(blocks: Iterable[bytes], ending: str | None) -> Iterator[Hashed]:
     """The lines that have an end."""
     offset, rest = 0, b""
     for block in blocks:
         text = rest + block
-        *lines, rest = text.split(b"\n" if b"\n" in text else b"\r")
+        *lines, rest = text.split(_line_end(text, len(text), ending))
         sizes = np.fromiter(map(len, lines), np.int64, len(lines)) + 1
         ends = offset + np.cumsum(sizes)
         if lines:
@@ -134,6 +137,10 @@ def mostly_remain(samples: np.ndarray, records: Iterable[Hashed]) -> bool:
     was, now = np.diff(at[found]), np.diff(np.where(in_place, at, places)[found])
     kept = np.abs(now - was) <= was / 4 + sizes[found][1:] + sizes[found][:-1]
     return bool(was[kept].sum() >= EDITED_SHARE * (at[-1] - at[0]))
+
+
+def _line_end(text: bytes, size: int, ending: str | None) -> bytes:
+    return ending.encode() if ending else b"\n" if text.find(b"\n", 0, size) >= 0 else b"\r"
 
 
 def _in_place(samples: np.ndarray, block: Hashed) -> tuple[np.ndarray, np.ndarray]:

@@ -22,6 +22,7 @@ TAIL_BYTES = 4096
 KEY_BYTES = 4096
 """How much of the first record a key covers."""
 FIRST_RECORD = re.compile(rb"\s*[^\r\n]*")
+OBJECT_END = "}"
 LINE_END = re.compile(rb"\r\n?|\n")
 
 
@@ -35,10 +36,19 @@ class Parsed(NamedTuple):
     bad_lines: np.ndarray
     reasons: list[str]
     raws: pa.LargeBinaryArray
+    first_end: int = 0
+    """Where the first record ends, if records are not lines."""
 
 
 Parser = Callable[[bytes, bool], Parsed | None]
 """Takes a window and whether it ends the text; gives None if no record in it is whole."""
+
+
+def line_bounds(window: bytes, final: bool) -> np.ndarray:
+    """Where the whole lines start, up to a chunk's worth, and where the last of them ends."""
+    ends = np.flatnonzero(np.frombuffer(window, np.uint8) == ord("\n")) + 1
+    unended = [len(window)] if final and not window.endswith(b"\n") else []
+    return np.concatenate([[0], ends, np.array(unended, np.int64)])[: CHUNK_ROWS + 1]
 
 
 class Text:
@@ -46,31 +56,40 @@ class Text:
         self.reading = reading
         self.window = b""
         self.ended = False
-        self._offset = self._line = self._rows = self._checksum = self._sample_size = self._head = 0
+        self._offset = self._line = self._rows = self._checksum = self._sample_size = self._head = self._lead = 0
         self._tail = self._opening = b""
         self._start, self._key = reading.cursor.get("start", 0), reading.cursor.get("key")
         self._samples = samples.unpacked(reading.cursor.get("samples", ""))
+        self.in_lines = True
+        """Whether records end with lines. If not, they are JSON objects, and are counted in place of lines."""
         self.dry = False
         """Whether the window has all that there is just now."""
 
     @property
     def final(self) -> bool:
         """Whether the window's last line is whole even without a line end."""
-        return self.ended and not self.reading.growing and not self.reading.cut_off()
+        return self.ended and not self.reading.growing
 
-    def sample(self, enough: Callable[[bytes], bool], titles: int = 0) -> bytes | None:
-        """The first lines, the same ones on resuming; None while too few are written to judge the file by."""
+    def sample(self, enough: Callable[[bytes], bool], titles: int = 0, *, unended: bool = False) -> bytes | None:
+        """The first lines, the same ones on resuming; None while too few are written to judge the file by.
+
+        With `unended`, `enough` is also asked about text that has no line end.
+        """
         if size := self.reading.cursor.get("sample"):
             while len(self.window) < size and not self.ended:
                 self._fill(size - len(self.window))
             if crc32c(self.window[:size]) != self.reading.cursor["head"]:
-                raise Changed
+                if size <= self.reading.cursor["bytes"]:
+                    raise Changed
+                size = 0  # in lines that were not read yet
         while not size:
             self._fill(max(SAMPLE_BYTES, len(self.window)))
             ends = [match.end() for match in LINE_END.finditer(self.window)]
             if len(ends) >= titles + SAMPLE_LINES:
                 size = max(ends[titles + SAMPLE_LINES - 1], *(end for end in ends if end <= SAMPLE_BYTES), 0)
                 size = len(self.window) if self.final and len(self.window) <= SAMPLE_BYTES else size
+            elif unended and not ends and enough(self.window):
+                size = min(len(self.window), SAMPLE_BYTES)
             elif self.final or len(self.window) > MAX_RECORD_BYTES:
                 size = len(self.window)
             elif (
@@ -97,28 +116,39 @@ class Text:
             skip_bytes += len(codecs.BOM_UTF8) * self.window.startswith(codecs.BOM_UTF8)
             self._start = skip_bytes
             self._consume(skip_bytes, len(LINE_END.findall(self.window[:skip_bytes])))
-        if self._offset > len(codecs.BOM_UTF8) and not self._tail.endswith((b"\n", b"\r")):
+        if self.in_lines and self._offset > len(codecs.BOM_UTF8) and not self._tail.endswith((b"\n", b"\r")):
             yield from self._reject_line("the rest of a line that an earlier run read half written; use --follow")
         wanted, starved = min(1 << 20, CHUNK_BYTES // self.reading.readers()), False
+        unfinished = b""
         while True:
             if not self.ended and (starved or (len(self.window) < wanted // 2 and not self.reading.live)):
                 self._fill(max(wanted - len(self.window), len(self.window)))
+            if self.ended and self.in_lines and not unfinished and self.reading.cut_off():
+                whole = self.window.rfind(b"\n") + 1
+                self.window, unfinished = self.window[:whole], self.window[whole:]
             parsed = parse(self.window, self.final) if self.window else None
             starved = parsed is None
             if parsed is not None:
                 first = self._line + 1
                 rejected = rejections(self.reading.name, parsed.bad_lines + first, parsed.reasons, parsed.raws)
                 self._rows += parsed.table.num_rows + rejected.num_rows
-                self._note(parsed.size)
+                if not self.reading.live:
+                    ending = None if self.in_lines else OBJECT_END
+                    stretch = self.window, parsed.size, self._offset
+                    self._samples = samples.with_lines(self._samples, *stretch, self._start, ending)
+                self._lead = self._lead or (parsed.first_end and self._offset + parsed.first_end)
                 self._consume(parsed.size, parsed.n_lines)
                 wanted = min(CHUNK_BYTES, int(0.95 * CHUNK_ROWS * parsed.size / max(parsed.n_lines, 1)))
                 wanted = max(SAMPLE_BYTES, wanted // self.reading.readers())
                 if self._rows:
                     yield Piece(parsed.table, parsed.lines + first, self._cursor(), rejected)
+            elif len(self.window) > MAX_RECORD_BYTES and not self.in_lines:
+                raise SourceError(f"{self.reading.name}: object {self._line + 1:,} is {TOO_LONG}")
             elif len(self.window) > MAX_RECORD_BYTES:
                 yield from self._reject_line(TOO_LONG)
             elif self.ended:
-                if self.reading.cut_off():
+                if unfinished:
+                    self.window = unfinished
                     yield from self._reject_line("the run was stopped before the rest of this line had arrived")
                 return
 
@@ -139,11 +169,6 @@ class Text:
         self.ended = self.dry = len(data) < len(self.window) + size
         self.window = data
 
-    def _note(self, size: int) -> None:
-        """Sample the records that are about to be consumed."""
-        if not self.reading.live:
-            self._samples = samples.with_lines(self._samples, self.window, size, self._offset, self._start)
-
     def _consume(self, size: int, n_lines: int) -> None:
         if self._key is None:
             self._opening += self.window[: max(0, min(size, self._start + KEY_BYTES - self._offset))]
@@ -155,8 +180,9 @@ class Text:
 
     def _cursor(self) -> Cursor:
         if self._key is None and (first := FIRST_RECORD.match(self._opening, self._start)):
-            self._key = first.end() << 32 | crc32(self._opening[: first.end()], self.reading.salt)
-        return {
+            lead = self._opening[: self._lead or first.end()]
+            self._key = len(lead) << 32 | crc32(lead, self.reading.salt)
+        return ({} if self.in_lines else {"ending": OBJECT_END}) | {
             "rows": self._rows,
             "lines": self._line,
             "bytes": self._offset,

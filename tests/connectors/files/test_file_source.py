@@ -208,13 +208,9 @@ def test_sparse_json_lines_lose_no_row(tmp_path):
     assert sum(chunk.table.num_rows for chunk in chunks) == 20_000
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [(json.dumps([{"a": 1}] * 3), "jq -c"), (json.dumps({"a": 1}, indent=2), "jq -c"), ("PK\3\4", "zip archive")],
-)
-def test_a_file_of_another_kind_is_named_as_such(tmp_path, content, message):
-    (tmp_path / "t.json").write_text(content)
-    with pytest.raises(SourceError, match=message):
+def test_a_file_of_another_kind_is_named_as_such(tmp_path):
+    (tmp_path / "t.json").write_text("PK\3\4")
+    with pytest.raises(SourceError, match="zip archive"):
         read(tmp_path)
 
 

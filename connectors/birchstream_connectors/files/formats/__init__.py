@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from birchstream_connectors.files.reading import Piece, Reading
+from birchstream_connectors.options import SourceOptions
 from birchstream_connectors.source import SourceError
 
 
@@ -25,6 +26,7 @@ FORMATS = {
     "csv": Format("delimited", ("csv", "psv")),
     "tsv": Format("delimited", ("tsv", "tab")),
     "jsonl": Format("json_lines", ("jsonl", "ndjson", "json", "jsonlines")),
+    **dict.fromkeys(("log", "access", "syslog", "logfmt", "zeek"), Format("log", ())),
 }
 FORMAT_EXTENSIONS = {name for entry in FORMATS.values() for name in entry.extensions}
 EXTENSIONS = FORMAT_EXTENSIONS | {"", "txt", "log", "dat", "data"}
@@ -62,15 +64,17 @@ def decompressed(raw: Any, codec: str) -> Any:
     return lzma.open(raw) if codec == "xz" else pa.CompressedInputStream(raw, codec)
 
 
-def format_of(name: str, head: bytes, chosen: str | None) -> str:
-    """The format of a file that starts with `head` once decompressed."""
+def format_of(name: str, head: bytes, options: SourceOptions) -> str:
+    """The format of a file that starts with `head` once decompressed. A "log" may turn out to be a table."""
     for magic, what in UNREADABLE.items():
         if re.match(magic, head):
             raise SourceError(f"{name} is {what}")
     by_magic = (key for key, entry in FORMATS.items() if head.startswith(entry.magic))
     by_name = (key for key, entry in FORMATS.items() if extension(name) in entry.extensions)
     by_look = "jsonl" if re.match(rb'[\s\xef\xbb\xbf\xfe\xff[]*\{\s*["}]', head.replace(b"\0", b"")) else None
-    return next(by_magic, None) or chosen or by_look or next(by_name, "csv")
+    by_look = "log" if head.startswith((b"#separator \\", b"#fields\t")) else by_look
+    chosen = "log" if options.pattern else options.format
+    return next(by_magic, None) or chosen or by_look or next(by_name, "log")
 
 
 def read_as(format: str, reading: Reading) -> Iterator[Piece]:

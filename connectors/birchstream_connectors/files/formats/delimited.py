@@ -18,7 +18,7 @@ from birchstream_connectors.files.reading import Piece, Reading
 from birchstream_connectors.files.text import Parsed, Text
 from birchstream_connectors.limits import MAX_RECORD_BYTES
 from birchstream_connectors.options import SourceOptions
-from birchstream_connectors.records import TOO_LONG, arrow_copy, not_utf8, spans
+from birchstream_connectors.records import NOT_UTF8, TOO_LONG, arrow_copy, not_utf8, spans
 from birchstream_connectors.source import SourceError
 
 BLOCK_BYTES = 1 << 20
@@ -37,7 +37,11 @@ TOTALS = re.compile(rb'"?((grand )?totals?|sum):?"?[,;|\t]', re.IGNORECASE)
 
 def read(reading: Reading) -> Iterator[Piece]:
     text = Text(reading)
-    sample = text.sample(dialect.enough, reading.options.skip_rows or 0)
+    yield from pieces(text, text.sample(dialect.enough, reading.options.skip_rows or 0))
+
+
+def pieces(text: Text, sample: bytes | None) -> Iterator[Piece]:
+    reading = text.reading
     layout = sample and dialect.sniff(reading.name, sample, reading.options)
     if layout:
         yield from text.pieces(Parser(layout, reading.options).parse, layout.data_start)
@@ -112,7 +116,7 @@ class Parser:
             else f"expected {width} cells, found {found}"
             for index, found in zip(ragged.tolist(), cells[ragged].tolist(), strict=True)
         }
-        reasons |= dict.fromkeys(not_utf8(raws), "not UTF-8 text; --encoding names another encoding")
+        reasons |= dict.fromkeys(not_utf8(raws), NOT_UTF8)
         reasons |= dict.fromkeys(np.flatnonzero(np.diff(records.bounds) > MAX_RECORD_BYTES).tolist(), TOO_LONG)
         if header and not FIGURE.fullmatch(self._layout.names[-1]):
             for written in (header, codecs.BOM_UTF8 + header):

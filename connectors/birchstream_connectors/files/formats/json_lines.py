@@ -1,4 +1,4 @@
-"""JSON Lines: an object on each line."""
+"""JSON objects: as a rule one on each line, but also run together, indented, in an array, or in batches."""
 
 import codecs
 import re
@@ -9,43 +9,63 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from birchstream_connectors.files.formats import json_documents
 from birchstream_connectors.files.reading import Piece, Reading
-from birchstream_connectors.files.text import Parsed, Text
+from birchstream_connectors.files.text import SAMPLE_BYTES, Parsed, Text, line_bounds
 from birchstream_connectors.json_records import CROWDED, REASONS, JsonDecoder
-from birchstream_connectors.limits import CHUNK_ROWS
-from birchstream_connectors.records import spans
-from birchstream_connectors.source import SourceError
+from birchstream_connectors.otlp import unbatched
+from birchstream_connectors.records import Decoded, spans
 
 ONE_DOCUMENT = re.compile(rb"\s*(\[\s*\{|\{\s*\n\s*\")")
+ENVELOPE = re.compile(rb'\s*\{\s*"Records"\s*:\s*\[')
 WHOLE_LINE = re.compile(rb"^\{.*\}\s*\n\{.*\}\s*$", re.MULTILINE)
 
 
 def read(reading: Reading) -> Iterator[Piece]:
     text = Text(reading)
-    sample = text.sample(lambda lines: True)
+    sample = text.sample(lambda start: b"\n" in start or len(json_documents.split(start, False)[0]) > 0, unended=True)
     if sample is None:
         return
-    if ONE_DOCUMENT.match(sample) and not WHOLE_LINE.search(sample):
-        fix = "jq -c '.[]'" if sample.lstrip().startswith(b"[") else "jq -c ."
-        raise SourceError(f"{reading.name} is JSON, but not an object on each line. Convert it with: {fix}")
-    yield from text.pieces(partial(_parse, JsonDecoder()))
+    text.in_lines = "ending" not in reading.cursor if reading.cursor else _is_in_lines(sample)
+    yield from text.pieces(partial(_parse_lines if text.in_lines else _parse_objects, JsonDecoder()))
 
 
-def _parse(decoder: JsonDecoder, window: bytes, final: bool) -> Parsed | None:
-    newlines = np.flatnonzero(np.frombuffer(window, np.uint8) == ord("\n"))
-    unended = [len(window)] if final and not window.endswith(b"\n") else []
-    bounds = np.concatenate([[0], newlines + 1, np.array(unended, np.int64)])[: CHUNK_ROWS + 1]
+def _is_in_lines(sample: bytes) -> bool:
+    if ENVELOPE.match(sample) or (ONE_DOCUMENT.match(sample) and not WHOLE_LINE.search(sample)):
+        return False
+    start = sample[:SAMPLE_BYTES]
+    return b"\n" in sample and len(json_documents.split(start, False)[0]) < 1.5 * max(1, start.count(b"\n"))
+
+
+def _parse_lines(decoder: JsonDecoder, window: bytes, final: bool) -> Parsed | None:
+    bounds = line_bounds(window, final)
     if len(bounds) == 1:
         return None
     lines = spans(window, bounds)
     if (np.frombuffer(window, np.uint8)[bounds[:-1]] == codecs.BOM_UTF8[0]).any():  # files joined end to end
         lines = pa.array([line.removeprefix(codecs.BOM_UTF8) for line in lines.to_pylist()], lines.type)
-    decoded = decoder.decode(lines)
-    while REASONS[CROWDED] in decoded.reasons and len(lines) > 1:
-        lines = lines[: (len(lines) + 3) // 4]
-        decoded = decoder.decode(lines)
+    decoded, count = _decoded(decoder, lines)
     raws = lines.take(decoded.bad)
     filled = pc.match_substring_regex(raws, r"\S").to_numpy(zero_copy_only=False)
     reasons = [reason for reason, keep in zip(decoded.reasons, filled, strict=True) if keep]
-    size, n_lines = int(bounds[len(lines)]), min(len(lines), len(newlines))
+    size = int(bounds[count])
+    n_lines = count - (window[size - 1] != ord("\n"))
     return Parsed(size, n_lines, decoded.table, decoded.kept, decoded.bad[filled], reasons, raws.filter(filled))
+
+
+def _parse_objects(decoder: JsonDecoder, window: bytes, final: bool) -> Parsed | None:
+    starts, ends = json_documents.split(window, final)
+    if not len(starts):
+        return None
+    objects = spans(window, np.column_stack([starts, ends]).ravel()).take(np.arange(0, 2 * len(starts), 2))
+    (table, kept, bad, reasons), count = _decoded(decoder, objects)
+    return Parsed(int(ends[count - 1]), count, table, kept, bad, reasons, objects.take(bad), int(ends[0]))
+
+
+def _decoded(decoder: JsonDecoder, documents: pa.LargeBinaryArray) -> tuple[Decoded, int]:
+    """As many of the documents as one table has room for, and their number."""
+    decoded = decoder.decode(documents)
+    while REASONS[CROWDED] in decoded.reasons and len(documents) > 1:
+        documents = documents[: (len(documents) + 3) // 4]
+        decoded = decoder.decode(documents)
+    return unbatched(decoded, documents), len(documents)
