@@ -15,6 +15,8 @@ from typing import Any, Self
 import pyarrow as pa
 
 from birchstream._kernels.threads import shares, thread_count, together
+from birchstream.alerts import Feedback
+from birchstream.anomaly import GROUPS
 from birchstream.encoding import event_times
 from birchstream.encoding.batch import Batch
 from birchstream.errors import AllRejectedError, BirchstreamError, DataError, OptionError
@@ -24,6 +26,7 @@ from birchstream.query.queries import Queries
 from birchstream.store.checkpointer import Checkpointer, storage_errors
 from birchstream.store.outbox import EVENTS, Subscriber
 from birchstream.store.parts import Checkpoint
+from birchstream.store.parts import joined as joined_parts
 from birchstream.stream import record
 from birchstream.stream.accounts import too_many
 from birchstream.stream.clock import Readings
@@ -60,6 +63,8 @@ class Engine(Queries):
         self._error: BaseException | None = None
         self._checkpointer = Checkpointer(store, given.accept_loss)
         self.outbox = self._checkpointer.outbox
+        self.path = None if store is None else self._checkpointer.folder.path
+        self._feedback = Feedback(self.path)
         try:
             state, self._changed = opened(self._checkpointer, given)
             self._transaction, self.options = Transactions(state), state.options
@@ -262,7 +267,8 @@ class Engine(Queries):
                 self._tidy()
             if checkpointer.durable:
                 checkpoint = record.write(state, effort)
-            checkpointer.commit(checkpoint, state.alerts, self._replayable, self._threads)
+            alerts = self._feedback.screen(state.alerts, lambda: joined_parts(checkpoint.of_kind("open"), GROUPS))
+            checkpointer.commit(checkpoint, alerts, self._replayable, self._threads)
             state.alerts, self._changed, self._replayable, self._effort = [], False, True, effort
             if self._source and checkpointer.durable:
                 self._source.committed(dict(state.positions.entries))

@@ -27,6 +27,9 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_n
 """No fastmath, since results must not depend on how the compiler split a loop. Without numba's runtime a kernel
 cannot allocate, and in return keeps no reference counts, which makes passing arrays free."""
 
+on_first_compile: list[Callable[[], None]] = []
+"""Each is called once, when a kernel is not in the cache and could be put there."""
+
 as_index = cast(Callable[[Any], int], np.int64)
 """Widens an int32 in a kernel, so that the helper that takes it is not compiled a second time."""
 
@@ -67,6 +70,8 @@ class _Announcer(event.Listener):
         if not self.announced and started.data["dispatcher"].py_func.__module__.startswith("birchstream"):
             self.announced = True
             logging.getLogger("birchstream").info("Compiling kernels for this processor. Later runs reuse them.")
+            for call in on_first_compile if _cache_folder(Path(__file__)) else ():
+                call()
 
     def on_end(self, ended: Any) -> None:
         """Nothing is said at the end."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from birchstream.alerts import Feedback
 from birchstream.anomaly import as_json
 from birchstream.encoding import Encoder
 from birchstream.errors import OptionError, StoreError
@@ -48,9 +49,11 @@ class Record:
         except BaseException:
             self.checkpointer.folder.close()
             raise
+        self._feedback = Feedback(self.path)
         self._parts = [part for part in last.parts if part.kind != "outbox"] if last else []
         if last and learned:
             self.facts = last.facts | {"options": settings.stored(self.options)}
+            self.facts.pop("migrated", None)
         else:
             starts = last.facts["starts"] if last else []
             plan = {"shards": last.facts["shards"] if last and starts else shards, "starts": starts}
@@ -93,9 +96,10 @@ class Record:
         for place, (id, state) in enumerate(zip(groups["id"].to_pylist(), groups["state"].to_pylist(), strict=True)):
             now[id] = state != "open" or known.get(id, False)
             events += [(place, "opened")] * (id not in known) + [(place, "closed")] * (now[id] and not known.get(id))
-        if events:
+        alerts = [self._alert(as_json(groups.slice(place, 1))[0], event) for place, event in events]
+        if (alerts := self._feedback.screen(alerts, lambda: groups)) or events:
             self._keep([Part("announced", pa.table([list(now), list(now.values())], schema=ANNOUNCED))], "announced")
-            self.commit([self._alert(as_json(groups.slice(place, 1))[0], event) for place, event in events])
+            self.commit(alerts)
 
     def close(self, error: BaseException | None) -> None:
         try:
