@@ -170,3 +170,34 @@ def test_strange_rows_score_lower():
 def test_a_bad_parameter_is_named(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
         Birch(**wrong).fit(ROWS)
+
+
+@pytest.mark.parametrize("options", [{"n_clusters": 8}, {}, {"n_clusters": 8, "method": "gmm"}, {"method": "graph"}])
+def test_labels_hold_between_batches(options):
+    rows, truth = blobs(16_000, centers=np.eye(8) * 12, spread=1)
+    model = Birch(**options)
+    labels = np.concatenate([model.partial_fit(batch).labels_ for batch in np.split(rows, 16)])
+    assert adjusted_rand_score(truth, labels) == 1
+    np.testing.assert_array_equal(model.predict(rows), labels)
+
+
+def test_labels_hold_where_many_answers_are_as_good():
+    rows, model = np.random.default_rng(0).normal(size=(40_000, 5)), Birch(10)
+    labels = np.concatenate([model.partial_fit(batch).labels_ for batch in np.split(rows, 20)])
+    assert np.mean(labels == model.predict(rows)) > 0.7
+
+
+def test_a_new_group_takes_the_next_label_and_fit_starts_afresh():
+    model = Birch().partial_fit(ROWS)
+    before, far = model.predict(ROWS), np.random.default_rng(0).normal(size=(5000, 2)) / 2 + 40
+    assert set(model.partial_fit(far).labels_) == {4}
+    np.testing.assert_array_equal(model.predict(ROWS), before)
+    assert model.fit(np.vstack([ROWS, far])).labels_[-1] == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_results_have_the_precision_of_the_rows(dtype):
+    rows = ROWS.astype(dtype)
+    model = Birch(4, method="gmm").partial_fit(rows).partial_fit(rows)
+    results = model.cluster_centers_, model.subcluster_centers_, model.transform(rows), model.predict_proba(rows)
+    assert {result.dtype for result in results} == {np.dtype(dtype)}

@@ -426,7 +426,7 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
                 partition = replace(partition, labels=macro.adopted(partition.labels, leaves.mean))
             reading.search = Nearest(self._directions(reading.centers if partition.by_center else leaves.mean))
             reading.partition, reading.labels, reading.parameters = partition, None, parameters
-            self._earlier = replace(reading, leaves=None, entries=None, partition=replace(partition, hierarchy=None))
+            self._earlier = replace(reading, entries=None, partition=replace(partition, hierarchy=None))
         return reading
 
     def _partition(self, leaves: Features, earlier: _Reading | None) -> macro.Partition:
@@ -449,7 +449,10 @@ class Birch(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Bas
             min_cluster_size=self.min_cluster_size,
             random_state=int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)),
         )
-        return partition if previous is None else renumbered(partition, previous, leaves.weight)
+        if earlier is None or earlier.leaves is None:
+            return partition
+        heirs = Nearest(leaves.mean).find(earlier.leaves.mean, threads=self._threads)[0]
+        return renumbered(partition, earlier.partition.labels, partition.labels[heirs], earlier.leaves.weight)
 
     def _directions(self, centers: np.ndarray) -> np.ndarray:
         return normalised(centers, self._metric)

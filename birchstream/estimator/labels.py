@@ -8,14 +8,15 @@ from scipy.optimize import linear_sum_assignment
 from birchstream.macro import Partition
 
 
-def renumbered(partition: Partition, previous: np.ndarray, weight: np.ndarray) -> Partition:
-    """The partition under the numbering that leaves the most weight with its `previous` label.
+def renumbered(partition: Partition, previous: np.ndarray, now: np.ndarray, weight: np.ndarray) -> Partition:
+    """The partition under the numbering that leaves the most of the earlier entries' weight with its label.
 
-    Labels still run from 0 to `n_clusters - 1`, so when there are fewer clusters, the last labels fill the gaps.
+    Those entries had the labels `previous`, and have `now` in this partition. Labels still run from 0 to
+    `n_clusters - 1`, so when there are fewer clusters, the last labels fill the gaps.
     """
     count, labels = partition.n_clusters, partition.labels
-    known = (labels >= 0) & (previous >= 0) & (previous < count)
-    shared = np.bincount(previous[known] * count + labels[known], weight[known], count * count)
+    known = (now >= 0) & (previous >= 0) & (previous < count)
+    shared = np.bincount(previous[known] * count + now[known], weight[known], count * count)
     order = linear_sum_assignment(shared.reshape(count, count), maximize=True)[1]
     mixture = partition.mixture and partition.mixture.reordered(order)
     return replace(partition, labels=np.append(np.argsort(order), -1)[labels], mixture=mixture)

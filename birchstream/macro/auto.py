@@ -1,6 +1,6 @@
 """The default method: k-means where groups are compact and apart, communities where there is structure of another kind.
 
-1. Entries far from the bulk are set aside, so that they sway nothing. Those that form a group become a cluster.
+1. Flags that go with nothing, and entries far from the bulk, are set aside. Far entries in a group become a cluster.
 2. `compact.py` finds the compact groups. There may be just one.
 3. `reference.py` asks whether those groups explain the rows. If they do, they start k-means.
 4. Otherwise the clusters are the communities of `graph.py`.
@@ -16,7 +16,7 @@ from birchstream.macro.graph import Communities
 from birchstream.macro.kmeans import kmeans
 from birchstream.macro.reference import Sample
 from birchstream.macro.request import Answer, Request
-from birchstream.macro.separation import row_weight
+from birchstream.macro.separation import grain, row_weight
 from birchstream.macro.sketch import Sketch
 from birchstream.macro.space import Space
 from birchstream.macro.strays import far_out, groups_apart
@@ -26,13 +26,18 @@ _CHANCE = 5.0
 """Rows have structure if their likeness to the reference falls short of 1 by this over the root of their number."""
 _LEEWAY = 1.07
 """The factor by which that test leans toward the previous answer."""
+_RELATED = 0.03
+"""A correlation that passes chance by less than this is none."""
 _BLURRED = 0.05
+"""Compact groups are left as they are if k-means would move more than this share of the weight."""
 _FEWEST_ENTRIES, _MOST_ENTRIES = 60, 8000
 _LEAST_SHARE, _LEAST_ROWS = 0.001, 10.0
 """A far group is a cluster if it has this share of the weight, and this many rows."""
 
 
 def auto(request: Request) -> Answer:
+    if (flags := _unrelated_flags(request.features)).any():
+        request = replace(request, features=request.features.scaled(1.0 - flags), known_sketch=None)
     features = request.features
     request, far = replace(request, known_sketch=request.sketch), far_out(request.sketch)
     if not far.any() or (request.count or 0) > np.count_nonzero(~far):
@@ -50,6 +55,27 @@ def auto(request: Request) -> Answer:
         spare = max(request.most - count, request.most // 4)
     labels[~far], labels[far] = answer.labels, np.where((groups >= 0) & (groups < spare), count + groups, -1)
     return answer._replace(labels=labels, merges=None)
+
+
+def _unrelated_flags(features: Features) -> np.ndarray:
+    """The columns of two values that go with no other, if there are others to go by. They only scatter the rows.
+
+    The flags of one category exclude each other, so between flags only a positive correlation counts.
+    """
+    levels, whole = grain(features)[1], features.whole
+    flags, varies = (levels == 2) & (whole.ssd[0] > 0), whole.ssd[0] > 0
+    if not flags.any() or not (varies & (levels > 2)).any():
+        return flags & False
+    scores = (
+        (features.mean - whole.mean)
+        * np.sqrt(features.weight[:, None])
+        / np.sqrt(np.where(varies, whole.ssd[0], np.inf))
+    )
+    correlation = scores[:, flags].T @ scores
+    correlation[np.arange(flags.sum()), np.flatnonzero(flags)] = 0
+    chance = 4 / np.sqrt(whole.weight[0] / row_weight(features))
+    flags[flags] = np.where(flags, correlation, np.abs(correlation)).max(axis=1) < _RELATED + chance
+    return flags
 
 
 def _cluster_bulk(request: Request, far_groups: int) -> Answer:
@@ -84,8 +110,9 @@ def _cluster_bulk(request: Request, far_groups: int) -> Answer:
 def _weigh(request: Request, space: Space, compact: Compact) -> tuple[Compact, float, float]:
     """The compact groups that hold up, the rows' likeness to a reference, and the likeness that shows structure."""
     count = int(compact.labels.max()) + 1
-    # Groups that are neither clear nor of one scale may be pieces of other shapes, or clumps that the tree made.
-    credited = count > 1 and (compact.one_scale or compact.clear)
+    # Unclear groups may be pieces of other shapes or, if the entries are nearly as wide, clumps that the tree made.
+    fine = 2 * request.features.error.sum() < request.features.pooled(compact.labels).error.sum()
+    credited = count > 1 and (compact.clear or (compact.one_scale and fine))
     sample = Sample(request.features, space, compact.labels * credited)
     mixing, distance = sample.likeness()
     # Real groups are seldom Gaussian copulas, so only communities within them count against them.

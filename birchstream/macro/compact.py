@@ -34,6 +34,7 @@ _FAR = 6.0
 _PEAKS = 10
 _LEAST_SHARE = 0.02
 """Step 3 chips off no group with less than this share of a mean cluster's weight."""
+_LEAST_ROWS = 10
 _LEEWAY = 1.12
 """The factor by which every test leans toward the previous number of clusters."""
 
@@ -152,16 +153,16 @@ class _Judge:
         total, root = self.nodes.weight[-1], len(self.nodes.rows) - 1
         lighter, heavier = np.sort(self.nodes.weight[self.splits], axis=1).T
         # A tail or a background looks more separate than it is, so an uneven split must be clearer.
-        needed = _CLEAR * strictness * (1 + np.log(heavier / lighter) / 6)
+        uneven = 1 + np.log(heavier / lighter) / 6
+        needed = _CLEAR * strictness * uneven
         gains = np.minimum(self.apart / needed, 2.0) - 1
         least = np.minimum(_LEAST_SHARE * total / count, np.maximum(heavier / 10, total / 1000))
-        chips = (lighter < least) | (
-            self.nodes.rows[self.splits].min(axis=1) < np.clip(self.nodes.rows[-1] / 25, 3, 10)
-        )
+        specks = lighter < min(_LEAST_ROWS * self.nodes.unit, total / 25)
+        chips = (lighter < least) | (self.nodes.rows[self.splits].min(axis=1) < 3) | specks
         gains = np.where(chips, 0.0, np.maximum(gains, gains / 3) * lighter)
         if count > 1:  # Among well separated clusters, a close pair is more suspect.
-            needed = np.clip(0.6 * self.cuts[count], _HALVES, _FLAT)
-            gains[: count - 1] = np.where(self.apart[: count - 1] >= needed * strictness, total, 0.0)
+            needed = np.clip(0.6 * self.cuts[count], _HALVES, _FLAT) * (uneven if count <= 3 else 1.0)
+            gains[: count - 1] = np.where((self.apart >= needed * strictness) & ~specks, total, 0.0)[: count - 1]
         splits, worth = self.splits.tolist(), [0.0] * (root + 1)
         for step, gain in reversed(list(enumerate(gains.tolist()))):
             worth[root - step] = max(0.0, gain + worth[splits[step][0]] + worth[splits[step][1]])

@@ -36,6 +36,7 @@ class Nodes:
         pools = entries.pooled(cells, count)
         self.weight, self.mean, self.error = pools.weight, pools.mean, np.einsum("ij->i", pools.ssd)
         own = np.einsum("ij->i", ssd)
+        self.unit = _unit(sketch.weight, own == 0)
         self._own, self.rows = np.bincount(cells, own, count), np.bincount(cells, _rows(sketch.weight, own == 0), count)
         self._size, self._start = np.bincount(cells, minlength=count), np.zeros(count, np.int64)
         _sum_up(self.children, (self.weight, self.mean, self.error, self._own, self.rows), self._size, self._start)

@@ -20,6 +20,14 @@ def scattered(count, width, rows, seed=0):
     return around(np.random.default_rng(seed + 1).uniform(-10, 10, (count, width)), rows, 1.0, seed=seed)
 
 
+def curves(count, rows, seed=0):
+    """Groups that are long and bent, and lie among each other in six columns; and each row's group."""
+    random = np.random.default_rng(seed)
+    start, (heading, bend) = random.uniform(-1, 1, (count, 6)), random.normal(size=(2, count, 6)) * 0.8
+    truth, along = random.integers(count, size=rows), random.uniform(-1, 1, (rows, 1))
+    return start[truth] + along * heading[truth] + along**2 * bend[truth] + random.normal(0, 0.04, (rows, 6)), truth
+
+
 def leaves(rows, most=2000) -> Features:
     tree = Tree(rows.shape[1], max_leaves=most)
     tree.add(rows)
