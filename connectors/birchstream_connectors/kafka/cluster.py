@@ -75,6 +75,7 @@ class Cluster:
                     raise Unavailable("closed")
                 reused = bool(self._idle[broker])
                 connection = self._idle[broker].pop() if reused else Connection(broker)
+                connection.active_at = time.monotonic()
                 self._busy.add(connection)
             response = None
             try:
@@ -106,6 +107,11 @@ class Cluster:
                 self._brokers = brokers[index:] + brokers[:index]
                 return response
         raise Unavailable("; ".join(failures[:3]))
+
+    def silent(self, seconds: float) -> set[Broker]:
+        """The brokers that have left a request without a byte for so long."""
+        with self._lock:
+            return {busy.broker for busy in self._busy if time.monotonic() - busy.active_at > seconds}
 
     def shuffle(self) -> None:
         """Put the next questions to another broker. One that is cut off from its cluster gives old answers for ever."""

@@ -7,6 +7,7 @@ login at debug level. Here a response is read straight into one buffer, and noth
 import io
 import socket
 import ssl
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,6 +76,8 @@ class Connection:
 
     def __init__(self, broker: Broker) -> None:
         self.broker = broker
+        self.active_at = time.monotonic()
+        """When it was last taken into use, or received a byte."""
         self._socket: socket.socket | None = None
         self._versions: Any = None
 
@@ -151,7 +154,7 @@ class Connection:
         while len(rest):
             if not (count := self._socket.recv_into(rest)):
                 raise ConnectionError("it closed the connection")
-            rest = rest[count:]
+            rest, self.active_at = rest[count:], time.monotonic()
         return whole
 
     def _log_in(self, options: KafkaOptions, tokens: "Tokens | None") -> None:

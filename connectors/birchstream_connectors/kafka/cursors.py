@@ -14,6 +14,8 @@ from birchstream_connectors.source import Positions
 
 FAILING_SECONDS, SILENT_SECONDS = 2.0, 10.0
 """How long the other partitions wait for one whose requests fail, as when its leader moves, or bring nothing."""
+FEWEST_MISSES = 3
+"""Time alone shows nothing, since the reader asks only while its consumer takes rows."""
 FRESH_SECONDS = 1.0
 """For how long a leader's word holds that a partition has nothing more."""
 
@@ -45,8 +47,11 @@ class Cursor:
     failure: str | None = None
     resting: bool = False
     """After a failure, until the next survey has named the leader."""
-    waiting_since: float = math.inf
-    """When the first of the requests was sent that have not been served."""
+    trouble: str | None = None
+    """Why it cannot be read, once that has lasted too long to wait for."""
+    misses: int = 0
+    """How many requests in a row have failed, or brought none of the records that are known to exist."""
+    missed_at: float = 0.0
     served_at: float = -math.inf
 
     @property
@@ -57,23 +62,18 @@ class Cursor:
     def fresh(self) -> bool:
         return not self.failure and time.monotonic() - self.served_at < FRESH_SECONDS
 
-    @property
-    def trouble(self) -> str | None:
-        """Why it cannot be read, once that has lasted too long to wait for."""
-        waited = time.monotonic() - self.waiting_since
-        if self.failure and waited > FAILING_SECONDS:
-            return self.failure
-        return f"{self.partition.leader} is not sending its records" if waited > SILENT_SECONDS else None
-
-    def wait(self) -> None:
-        self.waiting_since = min(self.waiting_since, time.monotonic())
-
     def serve(self, when: float) -> None:
-        self.failure, self.waiting_since, self.served_at = None, math.inf, when
+        self.failure, self.trouble, self.misses, self.served_at = None, None, 0, when
+
+    def miss(self, reason: str, patience: float) -> None:
+        now = time.monotonic()
+        self.missed_at, self.misses = self.missed_at if self.misses else now, self.misses + 1
+        if self.trouble or (self.misses >= FEWEST_MISSES and now - self.missed_at > patience):
+            self.trouble = reason
 
     def fail(self, reason: str) -> None:
         self.failure, self.resting, self.located = reason, True, False
-        self.wait()
+        self.miss(reason, FAILING_SECONDS)
 
     def take(self, rows: int) -> Piece:
         piece = self.pieces.popleft()

@@ -17,7 +17,7 @@ from birchstream_connectors.kafka.address import Broker
 from birchstream_connectors.kafka.batches import Records
 from birchstream_connectors.kafka.cluster import EARLIEST, Cluster, Partition, chosen, grouped
 from birchstream_connectors.kafka.connection import Unavailable
-from birchstream_connectors.kafka.cursors import Cursor, Piece
+from birchstream_connectors.kafka.cursors import SILENT_SECONDS, Cursor, Piece
 from birchstream_connectors.kafka.fetch import Fetched, Wanted, fetch
 from birchstream_connectors.kafka.locate import Located, locate
 from birchstream_connectors.kafka.outages import Outage
@@ -73,9 +73,15 @@ class Prefetcher:
             try:
                 self._surveyed(survey.result())
             except Unavailable:
-                pass  # The partitions' own requests say what is wrong.
+                for cursor in self._active():
+                    if cursor.resting and cursor.failure:
+                        cursor.fail(cursor.failure)
             except SourceError as error:
                 self.failure = self.failure or error
+        for leader in self._cluster.silent(SILENT_SECONDS) & self._jobs.keys():
+            for cursor in self._active():
+                if cursor.partition.leader == leader:
+                    cursor.trouble = f"{leader} does not answer"
 
     def request(self, fetching: bool = True) -> float:
         """Start the jobs that are due. Returns the seconds until one more may be."""
@@ -140,8 +146,6 @@ class Prefetcher:
         answer = self._submit(lambda: (ask(self._cluster, *arguments), time.monotonic()))
         self._jobs[leader] = _Job(answer, [cursor.partition for cursor in cursors])
         self._asked_at[leader] = time.monotonic()
-        for cursor in cursors:
-            cursor.wait()
 
     def _apply(self, cursor: Cursor, result: Fetched | Located | Exception, when: float) -> None:
         if isinstance(result, Fetched):
@@ -165,6 +169,8 @@ class Prefetcher:
             cursor.pieces.append(Piece(records, cursor.position))
         if cursor.flowing or not cursor.behind:
             cursor.serve(when)
+        else:
+            cursor.miss(f"{cursor.partition.leader} sends none of its records", SILENT_SECONDS)
 
     def _located(self, cursor: Cursor, located: Located, when: float) -> None:
         position, end = located

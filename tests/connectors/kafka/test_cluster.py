@@ -33,6 +33,8 @@ from tests.connectors.kafka.helpers import (
 )
 
 PREFERRED = 0
+UNHURRIED = {"transaction_timeout_ms": 900_000}
+"""A transaction stays open while a first run compiles its kernels."""
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +103,7 @@ class Transactions:
     def __init__(self, first, chance):
         self.chance, self.numbers, self.open = chance, count(), set()
         self.clients = [
-            producer(first, transactional_id=f"seeded-{codec}", compression_type=codec, batch_num_messages=size)
+            producer(first, transactional_id=codec, compression_type=codec, batch_num_messages=size, **UNHURRIED)
             for codec, size in (("none", 7), ("lz4", 40), ("zstd", 1000))
         ]
         for client in self.clients:

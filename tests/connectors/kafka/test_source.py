@@ -16,7 +16,7 @@ from kafka.protocol.broker_version_data import BrokerVersionData
 from kafka.protocol.consumer import FetchRequest
 
 from birchstream_connectors import SourceOptions, open_source, split_source
-from birchstream_connectors.kafka import KafkaOptions, KafkaSink, KafkaSource, connection, partitions_of
+from birchstream_connectors.kafka import KafkaOptions, KafkaSink, KafkaSource, connection, partitions_of, prefetch
 from birchstream_connectors.kafka.cluster import Cluster
 from birchstream_connectors.source import SourceError
 from tests.broker import free_port, java
@@ -429,6 +429,23 @@ def test_a_late_answer_from_a_former_leader_is_not_read_twice(broker, monkeypatc
     meddle(monkeypatch, hold)
     with closing(KafkaSource(broker.url(topic))) as source:
         assert column(until(source.read({}), lambda seen: seen and seen[-1].caught_up)) == list(range(20))
+
+
+def test_a_silent_broker_is_trouble_and_a_slow_reader_is_not(broker, monkeypatch):
+    monkeypatch.setattr(prefetch, "SILENT_SECONDS", 1.0)
+    topic = broker.create_topic()
+    produce(broker, topic, events(10))
+    meddle(monkeypatch, lambda _, part: part.records and time.sleep(1.5))  # As a first compilation would.
+    with closing(KafkaSource(broker.url(topic))) as source:
+        chunks = source.read({})
+        assert not any(chunk.trouble for chunk in until(chunks, lambda seen: seen and seen[-1].caught_up))
+        broker.freeze()
+        try:
+            last = until(chunks, lambda seen: seen and seen[-1].trouble)[-1]
+        finally:
+            broker.thaw()
+        assert f"{topic}/0: {broker.address} does not answer" in last.trouble and not last.caught_up
+        assert until(chunks, lambda seen: seen and seen[-1].caught_up)[-1].trouble is None
 
 
 def test_a_backlog_in_slow_tiered_storage_is_waited_for(broker, monkeypatch):
