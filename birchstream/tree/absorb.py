@@ -13,7 +13,7 @@ from birchstream._kernels.jit import as_index, inline, kernel
 from birchstream._kernels.simd import WIDE_LANES
 from birchstream.tree.arrays import DEBT, ENTRIES, ERROR, GAP, LAID, NODES, WEIGHT, Arrays, Scratch
 from birchstream.tree.features import add_row
-from birchstream.tree.nodes import attach, has_spare_nodes, nearest_child, nearest_leaf, refresh_slot
+from birchstream.tree.nodes import SOUND, attach, nearest_child, nearest_leaf, write_slots
 from birchstream.tree.panels import squared_distance
 from birchstream.tree.routing import Batch, route_group
 
@@ -152,29 +152,31 @@ def insert(
     most_entries: int,
     scratch: Scratch,
     entries: np.ndarray,
-) -> int:
-    """BIRCH's insertion, row by row. Returns how many it took before `most_entries` or the last spare node."""
+) -> tuple[int, int]:
+    """BIRCH's insertion, row by row, until `most_entries` or a node to mend. Returns the rows taken, and that node."""
     for row in range(len(rows)):
-        if tree.counts[ENTRIES] >= most_entries or not has_spare_nodes(tree):
-            return row
+        if tree.counts[ENTRIES] >= most_entries:
+            return row, SOUND
         leaf, entry = nearest_leaf(tree, rows, row, scratch.staged), 0
         if tree.size[leaf]:
             slot = nearest_child(tree, leaf, rows, row, scratch.staged)
             entries[row] = entry = as_index(tree.child[leaf, slot])
             if _try_to_absorb(tree, entry, rows, row, weights[row], rule, 0.0, nulls):
-                if rule.fixed or tree.book[entry, WEIGHT] >= _STALE * tree.book[entry, LAID]:
-                    refresh_slot(tree, leaf, slot, scratch.staged)
+                stale = rule.fixed or tree.book[entry, WEIGHT] >= _STALE * tree.book[entry, LAID]
+                if stale and not write_slots(tree, leaf, slot, as_index(1), scratch.staged):
+                    return row + 1, leaf
                 continue
             if tree.book[entry, DEBT] > 1.0:
                 tree.book[entry, DEBT] = 0.0
         entries[row] = entry = _open_entry(tree, rows, row, weights[row], entry, nulls)
-        attach(tree, leaf, entry, scratch)
-    return len(rows)
+        if not attach(tree, leaf, entry, scratch.staged):
+            return row + 1, leaf
+    return len(rows), SOUND
 
 
 @kernel
-def refresh_stale(tree: Arrays, scratch: Scratch) -> float:
-    """Rewrite the routing copies of the entries that have grown, and return the tree's squared error."""
+def refresh_stale(tree: Arrays, staged: np.ndarray, unsound: np.ndarray) -> float:
+    """Rewrite the routing copies of entries that have grown, and mark the nodes to mend. Returns the squared error."""
     error = 0.0
     for node in range(tree.counts[NODES]):
         if tree.level[node] == 0:
@@ -182,5 +184,5 @@ def refresh_stale(tree: Arrays, scratch: Scratch) -> float:
                 at = tree.child[node, slot] * 8
                 error += simd.get(tree.book, at + ERROR)
                 if simd.get(tree.book, at + WEIGHT) >= _STALE * simd.get(tree.book, at + LAID):
-                    refresh_slot(tree, node, slot, scratch.staged)
+                    unsound[node] |= not write_slots(tree, node, slot, as_index(1), staged)
     return error

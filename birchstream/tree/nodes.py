@@ -3,15 +3,21 @@
 Invariants: every leaf is at level 0 and every child is one level under its parent; a node has at most `branching`
 children; only the root may be empty. A node's weight and centre are those of its children when it was last laid
 out, which a split or a rebuild does; BIRCH updates them for every row.
+
+Splits and new layouts are rare, so a kernel that needs one stops and names the node, and Python calls `mend`. That
+keeps them out of the kernels that take rows, which compile in a third of the time.
 """
 
 import numpy as np
 
 from birchstream._kernels import simd
-from birchstream._kernels.jit import as_index, helper, inline
+from birchstream._kernels.jit import as_index, helper, inline, kernel
 from birchstream._kernels.simd import LANES, WIDE_LANES
 from birchstream.tree.arrays import LAID, NODES, ROOT, WEIGHT, Arrays, Scratch
 from birchstream.tree.panels import REACH, SLOTS, TILE, row_key, squared_distance, stage
+
+SOUND = -1
+"""In place of a node that needs mending: none does."""
 
 _OUT_OF_REACH = REACH * 2.0**4
 _BLUR = 2.0**-40
@@ -66,7 +72,7 @@ def slot_of(tree: Arrays, node: int, key: int, rows: np.ndarray, row: int) -> in
     return slot
 
 
-@inline
+@helper
 def nearest_child(tree: Arrays, node: int, rows: np.ndarray, row: int, staged: np.ndarray) -> int:
     stage(staged, 0, rows, row, tree.origin, tree.factor, node)
     return slot_of(
@@ -83,7 +89,7 @@ def nearest_leaf(tree: Arrays, rows: np.ndarray, row: int, staged: np.ndarray) -
 
 
 @helper
-def _write_slots(tree: Arrays, node: int, start: int, count: int, staged: np.ndarray) -> bool:
+def write_slots(tree: Arrays, node: int, start: int, count: int, staged: np.ndarray) -> bool:
     """Write the routing copies of up to a tile of children, and say whether the node's factors suit them."""
     book, points = _children(tree, node)
     width, stride, panels = tree.panels.shape[1], staged.shape[1], tree.panels
@@ -140,7 +146,7 @@ def copy_row(into: np.ndarray, to: int, table: np.ndarray, row: int) -> None:
         simd.store(into, to * stride + column, simd.load(table, row * stride + column))
 
 
-@helper
+@kernel
 def lay_out(tree: Arrays, node: int, staged: np.ndarray) -> None:
     """Recompute a node's weight, centre and routing copy from its children.
 
@@ -161,40 +167,10 @@ def lay_out(tree: Arrays, node: int, staged: np.ndarray) -> None:
         tree.factor[node, column] = min(tree.scale[column] * zoom, 1e300)
     _clear_last_panel(tree, node)
     for start in range(0, size, TILE):
-        _write_slots(tree, node, start, min(TILE, size - start), staged)
+        write_slots(tree, node, start, min(TILE, size - start), staged)
 
 
-@inline
-def refresh_slot(tree: Arrays, node: int, slot: int, staged: np.ndarray) -> None:
-    if not _write_slots(tree, node, slot, as_index(1), staged):
-        lay_out(tree, node, staged)
-
-
-@inline
-def slot_in_parent(tree: Arrays, node: int) -> int:
-    slot = 0
-    while tree.child[tree.parent[node], slot] != node:
-        slot += 1
-    return slot
-
-
-@inline
-def _new_node(tree: Arrays, level: int, parent: int) -> int:
-    node = tree.counts[NODES]
-    tree.counts[NODES] += 1
-    tree.level[node], tree.parent[node], tree.size[node] = level, parent, 0
-    return node
-
-
-@inline
-def _append(tree: Arrays, node: int, child: int) -> None:
-    tree.child[node, tree.size[node]] = child
-    tree.size[node] += 1
-    if tree.level[node] > 0:
-        tree.parent[child] = node
-
-
-@helper
+@kernel
 def _divide(tree: Arrays, node: int, leaning: np.ndarray) -> int:
     """Order a node's children so that those before the returned slot are one half of a 2-means.
 
@@ -229,35 +205,43 @@ def _divide(tree: Arrays, node: int, leaning: np.ndarray) -> int:
 
 
 @helper
-def attach(tree: Arrays, node: int, child: int, scratch: Scratch) -> None:
-    """Give a node a child, splitting it and its ancestors as they overflow. Needs a spare node for each level."""
-    staged = scratch.staged
-    _append(tree, node, child)
-    while tree.size[node] == tree.child.shape[1]:
-        cut = _divide(tree, node, scratch.numbers)
-        sibling = _new_node(tree, tree.level[node], tree.parent[node])
-        for slot in range(cut, tree.size[node]):
-            _append(tree, sibling, tree.child[node, slot])
-        tree.size[node] = cut
-        lay_out(tree, node, staged)
-        lay_out(tree, sibling, staged)
-        if tree.parent[node] < 0:
-            tree.counts[ROOT] = _new_node(tree, tree.level[node] + 1, -1)
-            _append(tree, tree.counts[ROOT], node)
-            lay_out(tree, tree.counts[ROOT], staged)
-        else:
-            refresh_slot(tree, as_index(tree.parent[node]), slot_in_parent(tree, node), staged)
-        node = as_index(tree.parent[node])
-        _append(tree, node, sibling)
-    slot = as_index(tree.size[node] - 1)
+def attach(tree: Arrays, leaf: int, entry: int, staged: np.ndarray) -> bool:
+    """Give a leaf an entry. Returns False if the leaf needs mending."""
+    slot = as_index(tree.size[leaf])
+    tree.child[leaf, slot] = entry
+    tree.size[leaf] += 1
+    if slot == 0 or slot + 1 == tree.child.shape[1]:
+        return False
     if slot % LANES == 0:
-        _clear_last_panel(tree, node)
-    if slot:
-        refresh_slot(tree, node, slot, staged)
-    else:
-        lay_out(tree, node, staged)
+        _clear_last_panel(tree, leaf)
+    return write_slots(tree, leaf, slot, as_index(1), staged)
 
 
-@inline
-def has_spare_nodes(tree: Arrays) -> bool:
-    return tree.counts[NODES] + tree.level[tree.counts[ROOT]] + 2 <= len(tree.level)
+def mend(tree: Arrays, node: int, scratch: Scratch) -> None:
+    """Lay a node out anew, splitting it and its ancestors as they overflow. Needs a spare node for each level."""
+    while node >= 0:
+        if tree.size[node] == tree.child.shape[1]:
+            lay_out(tree, _split(tree, node, _divide(tree, node, scratch.numbers)), scratch.staged)
+        lay_out(tree, node, scratch.staged)
+        node = int(tree.parent[node])
+
+
+def _split(tree: Arrays, node: int, cut: int) -> int:
+    """Move the children from slot `cut` on to a new sibling, and return it."""
+    level = int(tree.level[node])
+    if tree.parent[node] < 0:
+        tree.counts[ROOT] = _new_node(tree, level + 1, np.array([node]))
+    sibling, parent = _new_node(tree, level, tree.child[node, cut:]), tree.parent[node]
+    tree.size[node], tree.parent[sibling], tree.child[parent, tree.size[parent]] = cut, parent, sibling
+    tree.size[parent] += 1
+    return sibling
+
+
+def _new_node(tree: Arrays, level: int, children: np.ndarray) -> int:
+    node = int(tree.counts[NODES])
+    tree.counts[NODES] += 1
+    tree.level[node], tree.parent[node], tree.size[node] = level, -1, len(children)
+    tree.child[node, : len(children)] = children
+    if level:
+        tree.parent[children] = node
+    return node

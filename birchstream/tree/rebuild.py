@@ -10,17 +10,9 @@ from birchstream._kernels import simd
 from birchstream._kernels.jit import as_index, inline, kernel
 from birchstream._kernels.simd import LANES
 from birchstream.tree.absorb import Rule
-from birchstream.tree.arrays import DEAD, DEBT, ENTRIES, ERROR, NODES, ROOT, WEIGHT, Arrays, Scratch
+from birchstream.tree.arrays import DEAD, DEBT, ERROR, NODES, ROOT, WEIGHT, Arrays, Scratch
 from birchstream.tree.features import add_feature
-from birchstream.tree.nodes import (
-    attach,
-    copy_row,
-    first_panel,
-    has_spare_nodes,
-    lay_out,
-    nearest_leaf,
-    slot_in_parent,
-)
+from birchstream.tree.nodes import SOUND, attach, first_panel, lay_out, nearest_leaf
 from birchstream.tree.panels import NO_KEY, SLOTS, TILE, closer, squared_distance, stage, tile_distances
 
 
@@ -120,56 +112,50 @@ def merge_partners(
     return merges
 
 
-@kernel
 def move_entries(tree: Arrays, sources: np.ndarray, targets: np.ndarray, nulls: bool) -> None:
-    for move in range(len(sources)):
-        for table in (tree.book, tree.mean, tree.ssd):
-            copy_row(table, targets[move], table, sources[move])
-        if nulls:
-            copy_row(tree.present, targets[move], tree.present, sources[move])
+    for table in (tree.book, tree.mean, tree.ssd, tree.present)[: 3 + nulls]:
+        table[targets] = table[sources]
 
 
-@kernel
-def regroup(tree: Arrays, homes: np.ndarray, scratch: Scratch, left_over: np.ndarray) -> int:
+def regroup(tree: Arrays, homes: np.ndarray, scratch: Scratch) -> np.ndarray:
     """Fill the leaves anew from each entry's home, drop empty nodes, and lay out the rest from the bottom up.
 
-    Entries whose leaf is full go to `left_over`; returns their number.
+    Returns the entries whose leaf is full.
     """
-    for node in range(tree.counts[NODES]):
-        if tree.level[node] == 0:
-            tree.size[node] = 0
-    count = 0
-    for entry in range(tree.counts[ENTRIES]):
-        leaf = homes[entry]
-        if tree.size[leaf] < tree.child.shape[1] - 1:
-            tree.child[leaf, tree.size[leaf]] = entry
-            tree.size[leaf] += 1
-        else:
-            left_over[count] = entry
-            count += 1
+    count, room = int(tree.counts[NODES]), tree.child.shape[1] - 1
+    levels, order = tree.level[:count], np.argsort(homes.astype(np.min_scalar_type(count)), kind="stable")
+    sizes = np.bincount(homes, minlength=count)
+    slots = np.arange(len(homes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    fits = slots < room
+    tree.child[homes[order[fits]], slots[fits]] = order[fits]
+    tree.size[:count][levels == 0] = np.minimum(sizes, room)[levels == 0]
     for level in range(tree.level[tree.counts[ROOT]] + 1):
-        for node in range(tree.counts[NODES]):
-            if tree.level[node] == level and tree.size[node]:
+        for node in np.flatnonzero(levels == level).tolist():
+            if tree.size[node]:
                 lay_out(tree, node, scratch.staged)
-            elif tree.level[node] == level:
-                parent = tree.parent[node]
-                tree.size[parent] -= 1
-                tree.child[parent, slot_in_parent(tree, node)] = tree.child[parent, tree.size[parent]]
-                tree.level[node] = DEAD
+            else:
+                _drop(tree, node)
     root = tree.counts[ROOT]
     while tree.level[root] > 0 and tree.size[root] == 1:
         tree.level[root] = DEAD
-        tree.counts[ROOT] = root = as_index(tree.child[root, 0])
+        tree.counts[ROOT] = root = tree.child[root, 0]
         tree.parent[root] = -1
-    return count
+    return np.sort(order[~fits]).astype(np.int32)
+
+
+def _drop(tree: Arrays, node: int) -> None:
+    parent = tree.parent[node]
+    tree.size[parent] -= 1
+    siblings = tree.child[parent]
+    siblings[np.argmax(siblings == node)], tree.level[node] = siblings[tree.size[parent]], DEAD
 
 
 @kernel
-def attach_entries(tree: Arrays, entries: np.ndarray, scratch: Scratch) -> int:
-    """Put entries that are in no leaf into their nearest. Returns how many it took before nodes ran out."""
+def attach_entries(tree: Arrays, entries: np.ndarray, means: np.ndarray, staged: np.ndarray) -> tuple[int, int]:
+    """Put entries that are in no leaf into their nearest, until a node needs mending. Returns as `insert` does."""
     for done in range(len(entries)):
-        if not has_spare_nodes(tree):
-            return done
         entry = as_index(entries[done])
-        attach(tree, nearest_leaf(tree, tree.mean, entry, scratch.staged), entry, scratch)
-    return len(entries)
+        leaf = nearest_leaf(tree, means, entry, staged)
+        if not attach(tree, leaf, entry, staged):
+            return done + 1, leaf
+    return len(entries), SOUND

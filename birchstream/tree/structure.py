@@ -6,7 +6,7 @@ import numpy as np
 
 from birchstream._kernels.jit import readonly
 from birchstream.tree import rebuild
-from birchstream.tree.absorb import Rule
+from birchstream.tree.absorb import Rule, refresh_stale
 from birchstream.tree.arrays import (
     ENTRIES,
     ERROR,
@@ -22,6 +22,7 @@ from birchstream.tree.arrays import (
     scratch,
 )
 from birchstream.tree.features import Features
+from birchstream.tree.nodes import SOUND, mend
 from birchstream.tree.panels import SLOTS
 from birchstream.tree.parallel import take_batch
 from birchstream.tree.routing import Batch
@@ -95,6 +96,20 @@ class Structure:
             nodes = max(2 * nodes if nodes > len(tree.level) else len(tree.level), 2 * entries // self.branching)
             self.arrays = refill(in_use(tree, self.nulls), entries, nodes)
             self._scratch = []
+
+    def mend(self, node: int) -> None:
+        """Split or lay out the node at which a kernel stopped, if it did."""
+        if node != SOUND:
+            self.make_room(0)
+            mend(self.arrays, node, self.scratch())
+
+    def refresh(self) -> float:
+        """Bring the routing copies up to date, and return the tree's squared error."""
+        unsound = np.zeros(len(self.arrays.level), np.bool_)
+        error = refresh_stale(self.arrays, self.scratch().staged, unsound)
+        for node in np.flatnonzero(unsound).tolist():
+            self.mend(node)
+        return error
 
     def load(self, features: Features, scale: np.ndarray) -> None:
         """Replace the entries, and the metric."""
@@ -179,14 +194,15 @@ class Structure:
     def _rehome(self) -> None:
         """One step of Lloyd's algorithm on the leaves, so that rows go where their nearest entries are."""
         if count := len(self):
-            homes, left_over = np.empty((2, count), np.int32)
+            homes = np.empty(count, np.int32)
             batch = Batch(
                 readonly(self.arrays.mean[:count]), readonly(np.empty(0)), False, False, homes, homes[:0], homes[:0]
             )
             take_batch(self.arrays, batch, Rule(False), [self.scratch(count)])
-            self._attach(left_over[: rebuild.regroup(self.arrays, homes, self.scratch(), left_over)])
+            self._attach(rebuild.regroup(self.arrays, homes, self.scratch()))
 
     def _attach(self, entries: np.ndarray) -> None:
         while len(entries):
-            self.make_room(len(self))
-            entries = entries[rebuild.attach_entries(self.arrays, entries, self.scratch()) :]
+            done, node = rebuild.attach_entries(self.arrays, entries, readonly(self.arrays.mean), self.scratch().staged)
+            self.mend(node)
+            entries = entries[done:]

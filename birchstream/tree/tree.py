@@ -11,7 +11,7 @@ import numpy as np
 
 from birchstream._kernels.jit import readonly
 from birchstream._kernels.threads import shares
-from birchstream.tree.absorb import REFUSED, Rule, defer, insert, refresh_stale
+from birchstream.tree.absorb import REFUSED, Rule, defer, insert
 from birchstream.tree.assignments import Assignments
 from birchstream.tree.features import Features
 from birchstream.tree.parallel import take_batch
@@ -223,10 +223,11 @@ class Tree:
         while done < count:
             if len(structure) == len(structure.arrays.book):
                 structure.make_room(min(limit, max(2 * len(structure), len(structure) + 2 * count)))
-            structure.make_room(0)
             most = min(limit, len(structure.arrays.book))
             rest = rows[done:], weights[done:], self._rule, structure.nulls
-            done += insert(structure.arrays, *rest, most, structure.scratch(), entries[done:])
+            taken, node = insert(structure.arrays, *rest, most, structure.scratch(), entries[done:])
+            structure.mend(node)
+            done += taken
             if len(structure) == limit:
                 moves = self._rebuild(max(1, int(_KEPT * (limit - 1))))
                 entries[:done] = moves[entries[:done]]
@@ -235,7 +236,7 @@ class Tree:
         if assignments is not None:
             assignments.end_block(entries, numbers)
         self._waiting_count = 0
-        self._set_rule(refresh_stale(structure.arrays, structure.scratch()))
+        self._set_rule(structure.refresh())
         longest = min(_LONGEST_BLOCK, max(1024, _BLOCK_CELLS // self.width))
         pace = min(2.0, max(0.5, ((_WAITING + len(structure) / 20) / (count + 1)) ** 0.5))
         self._block = max(512, min(longest, self.rows // 8, int(self._block * pace)))
