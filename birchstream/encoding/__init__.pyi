@@ -1,13 +1,13 @@
 from .columns import Column as Column
-from .encoder import Encoded as Encoded
+from .encoded import Encoded as Encoded
 from .encoder import Encoder as Encoder
-from .event_time import event_times as event_times
 from .layout import WARM_UP_ROWS as WARM_UP_ROWS
 from .layout import check as check
 from .options import ColumnOptions as ColumnOptions
+from .originals import raw_rows as raw_rows
 from .privacy import SECRET as SECRET
 from .privacy import is_ignored as is_ignored
 from .shards import align as align
-from .tables import raw_rows as raw_rows
+from .source_times import event_times as event_times
 from .tables import stack as stack
 from .translate import translation as translation

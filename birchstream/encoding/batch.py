@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from birchstream.encoding.encoder import Encoded
+from birchstream.encoding.encoded import Encoded
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class Batch:
         return self.encoded.key_names(key, self.first + np.asarray(rows, np.int64))
 
     def originals(self, rows: np.ndarray, *, vectors: bool = True, context: bool = True) -> pa.Array:
-        """These rows as they arrived, as JSON text, with their time and context but no ignored column."""
-        return self.encoded.originals(self._inputs(rows))
+        """These rows as they arrived, as JSON text, with no ignored column. An alert takes no `context`."""
+        return self.encoded.originals(self._inputs(rows), vectors=vectors, context=context)
 
     def positions(self, rows: np.ndarray) -> list[str]:
         """Where in the source these rows of the batch came from."""

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream.encoding.columns import Column
-from birchstream.encoding.roles import A_TIMESTAMP, TELLING_ROWS, words_of
+from birchstream.encoding.hints import words_of
+from birchstream.encoding.tally import TELLING_ROWS
 
 A_CALENDAR = "a part of the date or time, which advances with the rows"
 _RANGES = {"year": (1900, 2200), "quarter": (1, 4), "month": (0, 12), "week": (0, 53), "day": (0, 366)}
@@ -18,7 +19,7 @@ _FILLERS = {"of", "event", "ts", "time", "timestamp", "date", "utc", "local"}
 def calendar_columns(columns: list[Column], data: dict[str, pa.Array]) -> list[str]:
     """Their names. One alone, with no timestamp beside it, is more likely a property that the file is sorted by."""
     found = [column.name for column in columns if column.role == "numeric" and _advances(column, data[column.name])]
-    dated = any(column.role == "time" or column.reason == A_TIMESTAMP for column in columns)
+    dated = any(column.role == "time" or column.form == "timestamp" for column in columns)
     return found if dated or len(found) > 1 else []
 
 

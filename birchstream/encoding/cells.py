@@ -26,7 +26,12 @@ CLOCK = "h:m:s"
 CLOCK_PATTERN = r"^(?P<h>\d+):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)$"
 
 _GAP = " '\u2019\u00a0\u202f"
-_SYMBOL = r"\s*[$€£¥₹%]\s*"
+_BLANK = r"[\s\x{a0}\x{202f}\x{2009}]*"
+_SYMBOL = rf"{_BLANK}[$€£¥₹%]{_BLANK}"
+_EXTENDED_JSON = r'^\{\s*"\$number\w+"\s*:\s*"([^"]*)"\s*\}$'
+_LIKE_A_NUMBER = r'^\PL*\d(?:[eE][+-]?\d+)?\PL*[A-Za-zµ°/]*$|^\{\s*"\$number'
+EITHER_MARK = r"^[^\d.,]*[1-9]\d{0,2},\d{3}[^\d.,]*$"
+"""A number whose comma may be a decimal mark or a thousands separator."""
 
 
 def _number_pattern(mark: str, separators: str) -> str:
@@ -75,18 +80,23 @@ def numbers(values: pa.Array, decimal: str = "", unit: str = "") -> np.ndarray:
         parts = pc.extract_regex(trimmed(values), CLOCK_PATTERN)
         read = sum(_floats(part) * length for part, length in zip(parts.flatten(), (3600, 60, 1), strict=True))
         return np.where(np.isnan(read), numbers(values), read)
-    text = pc.replace_substring_regex(trimmed(values), rf"{_SYMBOL}|\s*\Q{unit}\E$", "")
-    text = pc.replace_substring_regex(text, r"^\((.*)\)$|^\x{2212}(.*)", r"-\1\2")
+    text = pc.replace_substring_regex(trimmed(values), rf"{_EXTENDED_JSON}|{_SYMBOL}|{_BLANK}\Q{unit}\E$", r"\1")
+    text = pc.replace_substring_regex(text, r"^\((.*)\)$|^\x{2212}(.*)|^(.*\d)-$", r"-\1\2\3")
     readable = pc.match_substring_regex(text, _number_pattern(decimal or ".", _SEPARATORS[decimal]))
     digits = pc.replace_substring_regex(pc.if_else(readable, text, None), f"[{_SEPARATORS[decimal]}]", "")
     return np.where(mask(pc.invert(readable)), np.inf, _floats(pc.replace_substring(digits, ",", ".")))
+
+
+def may_be_numbers(text: pa.Array) -> bool:
+    """A quick test on trimmed text, which spares most columns of names the slow ones."""
+    return (pc.mean(pc.match_substring_regex(text, _LIKE_A_NUMBER)).as_py() or 0) > 0.02
 
 
 def unit_of(text: pa.Array) -> str:
     """The word that follows nearly every number, as in "12.5 ms", if the numbers are too many to be names."""
     if (pc.mean(pc.match_substring_regex(text, CLOCK_PATTERN)).as_py() or 0) > 0.5:
         return CLOCK
-    units = pc.extract_regex(text, r"^[+-]?[\d.,]+\s*(?P<unit>[A-Za-zµ°/]+)$").flatten()[0].drop_null()
+    units = pc.extract_regex(text, rf"^[+-]?[\d.,]+{_BLANK}(?P<unit>[A-Za-zµ°/]+)$").flatten()[0].drop_null()
     same = len(units.unique()) == 1 and len(units) > 0.9 * len(text) and len(text.unique()) > 20
     return units[0].as_py() if same else ""
 

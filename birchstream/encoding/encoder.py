@@ -1,214 +1,129 @@
-"""The encoder: Arrow batches in, rows of float64 out."""
+"""The encoder: Arrow batches in; rows of float64, keys and times out."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from birchstream.encoding import rows, times
-from birchstream.encoding.cells import mask
-from birchstream.encoding.columns import Column
-from birchstream.encoding.describe import describe
-from birchstream.encoding.hashing import hashed, hashes_of
-from birchstream.encoding.layout import infer_columns
+from birchstream.encoding import late_fields, migration, revision
+from birchstream.encoding.columns import Column, with_slots
+from birchstream.encoding.describe import describe, remarks, report
+from birchstream.encoding.encoded import Encoded
+from birchstream.encoding.keys import Key, key_values
+from birchstream.encoding.late_fields import LateFields
+from birchstream.encoding.layout import WARM_UP_ROWS, first_time, infer_columns
 from birchstream.encoding.names import Names
 from birchstream.encoding.objects import open_objects, parents
 from birchstream.encoding.options import ColumnOptions
-from birchstream.encoding.plan import Plan, Vocabularies
+from birchstream.encoding.plan import Plan
+from birchstream.encoding.privacy import is_ignored
+from birchstream.encoding.review import Review
 from birchstream.encoding.scales import choose_scales
-from birchstream.encoding.tables import TEXT, as_text, flatten, plain, raw_rows, take
+from birchstream.encoding.tables import flatten
+from birchstream.encoding.templates import Templates
+from birchstream.errors import OptionError
 from birchstream.tree.features import Features
-from birchstream.tree.rows import HEAVIEST, LIGHTEST, normalise
 from birchstream_connectors import batches
 
-MAX_NEW_FIELDS = 1000
 _CACHED_PLANS = 8
 _MOST_CELLS = 2**23
-_BAD_TIME, _BAD_WEIGHT, _NO_DIRECTION, _NO_OBJECT = -3, -4, -5, -6
-_NO_REASONS = pa.array([], pa.string())
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """A batch as the tree takes it. `rows`, `times` and `weights` hold the accepted rows only."""
-
-    rows: np.ndarray
-    """Unscaled, with NaN for null."""
-    nulls: bool
-    times: np.ndarray | None
-    """Microseconds since 1970, in UTC."""
-    weights: np.ndarray | None
-    kept: np.ndarray | None
-    """The indices of the accepted rows, or None if all were."""
-    rejected: np.ndarray
-    reasons: pa.Array
-    keys: np.ndarray
-    """A row of hashes for each of the encoder's keys."""
-    key_names: Callable[[int, np.ndarray], list[Any]]
-    originals: Callable[[np.ndarray], pa.Array]
-    """Input rows as JSON text, without ignored columns."""
-    commit: Callable[..., None]
-    """Makes the batch's new categories and new fields permanent. Call it before encoding the next batch."""
+_DEFAULTS = {field.name: field.default for field in dataclasses.fields(Column)}
 
 
 class Encoder:
-    """The roles and slots of a stream's columns. Only vocabularies and `new_fields` change after warm-up."""
+    """The roles and slots of a stream's columns, which are fixed, and what it has learned of their values.
 
-    def __init__(self, inputs: list[Column], metric: str, scale: str, new_fields: list[str]) -> None:
-        self.inputs, self.metric, self.scale, self.new_fields = inputs, metric, scale, new_fields
+    When a role changes, `revised` or `reconfigured` gives another encoder, which takes over what this one remembers.
+    """
+
+    def __init__(self, inputs: list[Column], options: ColumnOptions, memories: dict[str, Key] | None = None) -> None:
+        self.inputs, self.options = inputs, _column_options(options)
+        self.metric, self.scale = options.metric, options.scale
         self.columns = [column for column in inputs if column.size]
+        """Those with slots, in the order of their slots."""
+        self.keys = [column for column in inputs if column.is_key]
+        """Every category, text and boolean, clustered or not."""
+        self.measures = [column for column in inputs if column.role == "numeric"]
+        self.time = next((column for column in inputs if column.role == "time"), None)
+        self.weight = next((column for column in inputs if column.role == "weight"), None)
         self.width = sum(column.size for column in inputs)
         self.most_rows = max(1024, _MOST_CELLS // self.width)
-        """How many rows to encode at once. Categories can make them far larger than they came."""
-        self._time = next((column for column in inputs if column.role == "time"), None)
-        self._weight = next((column for column in inputs if column.role == "weight"), None)
+        """How many rows to encode at once."""
+        self.memories = {column.name: (memories or {}).get(column.name) or Key() for column in self.keys}
+        for column in self.keys:
+            if column.templated and self.memories[column.name].templates is None:
+                self.memories[column.name].templates = Templates()
+        self.changes: list[str] = []
+        """What differs from the encoder before this one, in sentences."""
+        self.rows = self.last_time = 0
+        """The input rows committed so far, and the time of the last."""
+        self.late = LateFields()
+        self._review = Review(inputs, WARM_UP_ROWS, 1)
         names = [column.name for column in inputs]
         self._parents = parents(names).difference(names)
-        self._used_parents = parents([column.name for column in self.columns])
-        self.keys = [column for column in self.columns if column.role in ("category", "boolean")]
-        self.measures = [column for column in self.columns if column.role == "numeric"]
-        self.context: list[str] = []
-        self.changes: list[str] = []
-        self._names = [Names.of(column.vocabulary) for column in self.keys]
-        self._plans: list[tuple[Plan, list[str]]] = []
+        self._used_parents = parents([column.name for column in self.columns + self.keys])
+        self._plans: list[Plan] = []
 
     @classmethod
     def infer(cls, sample: pa.Table, options: ColumnOptions) -> "Encoder":
         """The encoder for a stream that starts with `sample`, of which the first `WARM_UP_ROWS` rows count."""
-        return cls(infer_columns(sample, options), options.metric, options.scale, [])
+        encoder = cls(infer_columns(sample, options), options)
+        if encoder.time and encoder.time.gaps:
+            encoder.last_time = first_time(encoder.time, *encoder.opened(sample.slice(0, WARM_UP_ROWS))[:2])
+        return encoder
+
+    def adopted(self) -> "Encoder":
+        """An encoder with the same layout and nothing learned, for another shard of the stream."""
+        encoder = Encoder(self.inputs, self.options)
+        encoder.last_time = self.last_time
+        return encoder
+
+    def layout(self) -> dict[str, Any]:
+        """What `translation` needs, as plain JSON values."""
+        columns = [
+            {name: value for name, value in vars(each).items() if value != _DEFAULTS[name]} for each in self.inputs
+        ]
+        return {"columns": columns, "options": self.options.model_dump()}
+
+    def state(self) -> dict[str, Any]:
+        """The small part of what `from_state` needs, as plain JSON values."""
+        review = {"start": self._review.start, "stride": self._review.stride}
+        return self.layout() | {"rows": self.rows, "last_time": self.last_time, "review": review}
+
+    def memory(self) -> dict[str, Any]:
+        """The bulky part: names, templates and samples."""
+        keys = [self.memories[column.name].state() for column in self.keys]
+        return {"keys": keys, "review": self._review.state(), "late": self.late.state()}
+
+    @classmethod
+    def from_layout(cls, layout: dict[str, Any]) -> "Encoder":
+        """An encoder that only says which slots some stored features have."""
+        if migration.is_format_1(layout):
+            return cls(migration.one_hot_columns(layout), migration.options_of(layout))
+        return cls([Column(**column) for column in layout["columns"]], ColumnOptions(**layout["options"]))
 
     @classmethod
     def from_state(cls, state: dict[str, Any], memory: dict[str, Any] | None = None) -> "Encoder":
-        inputs = [Column(**{**column, "vocabulary": list(column["vocabulary"])}) for column in state["columns"]]
-        encoder = cls(inputs, state["metric"], state["scale"], list(state["new_fields"]))
+        """The encoder that gave this state and memory. One of format 1 keeps its roles, and gets today's slots."""
+        if migration.is_format_1(state):
+            names = {name: Key(Names.of(known)) for name, known in migration.vocabularies(state).items()}
+            return cls(migration.coded_columns(state), migration.options_of(state), names)
+        encoder = cls.from_layout(state)
+        encoder.rows, encoder.last_time = state["rows"], state["last_time"]
+        encoder._review = Review(encoder.inputs, **state["review"])
         if memory:
-            encoder._names = [Names.from_state(names) for names in memory["names"]]
+            keys = zip(encoder.keys, memory["keys"], strict=True)
+            encoder.memories = {column.name: Key.from_state(key) for column, key in keys}
+            encoder.late = LateFields(**LateFields(**memory["late"]).state())
+            encoder._review.restore(memory["review"])
         return encoder
-
-    from_layout = from_state
-
-    def layout(self) -> dict[str, Any]:
-        return self.state()
-
-    def memory(self) -> dict[str, Any]:
-        return {"names": [names.state() for names in self._names]}
-
-    def adopted(self) -> "Encoder":
-        return Encoder.from_state(self.state() | {"new_fields": []})
-
-    def names_of(self, key: int, hashes: Any) -> list[str | None]:
-        """The names of a key's values; None for one that is neither frequent nor recent."""
-        return self._names[key].texts(np.asarray(hashes, np.int64))
-
-    def resolve(self, key: int, hashes: np.ndarray) -> np.ndarray:
-        """The hashes, with those of templates that have since joined others replaced."""
-        return hashes
-
-    def hashes_of(self, column: str, text: str) -> list[int]:
-        return hashes_of([text]).tolist()
-
-    def templates(self) -> pa.Table:
-        return pa.table({})
-
-    def forget_before(self, time: int) -> None:
-        for names in self._names:
-            names.forget_before(time)
-
-    def horizon(self, table: pa.Table | None = None) -> int:
-        return self.most_rows
-
-    def revised(self) -> "Encoder | None":
-        return None
-
-    def reconfigured(self, options: ColumnOptions) -> "Encoder":
-        return self
-
-    def state(self) -> dict[str, Any]:
-        """Everything that `from_state` needs, as plain JSON values."""
-        columns = [{**vars(column), "vocabulary": list(column.vocabulary)} for column in self.inputs]
-        return {"columns": columns, "metric": self.metric, "scale": self.scale, "new_fields": list(self.new_fields)}
-
-    @property
-    def time_column(self) -> str | None:
-        return self._time.name if self._time else None
-
-    def report(self) -> list[dict[str, Any]]:
-        """Each column's name, role, reason and transform, the columns that are left out too."""
-        late = [Column(name, "ignored", "first seen after warm-up") for name in self.new_fields]
-        shown: dict[str, Column] = {}
-        for column in self.inputs + late:
-            if column.name not in shown or column.vocabulary:
-                shown[column.name] = column
-        return [
-            {"name": column.name, "role": column.role, "reason": column.reason, "transform": column.transform}
-            for column in shown.values()
-        ]
-
-    def scales(self, leaves: Features, previous: np.ndarray | None = None) -> np.ndarray:
-        """A multiplier for each slot, from unscaled leaf entries; `previous` itself if that is still good."""
-        if self.scale == "none" or self.metric != "euclidean":
-            return np.ones(self.width) if previous is None else previous
-        return choose_scales(self.columns, leaves, previous)
-
-    def describe(self, features: Features) -> tuple[pa.StructArray, pa.StructArray]:
-        """The centre and spread of each unscaled feature, in the user's columns and units."""
-        return describe(self.columns, features)
 
     def encode(self, table: pa.Table, *, learn: bool = True, threads: int = 1) -> Encoded:
         """Encode a batch. Without `learn`, times and weights are not read and `commit` does nothing."""
-        plan, unknown = self._plan(table.schema)
-        strays: dict[str, pa.Array] = {}
-        if plan.nested:
-            table = flatten(table)
-            plan, unknown = self._plan(table.schema)
-        if plan.closed:
-            table = open_objects(table, lambda name, _: name in self._parents, strays)
-            plan, unknown = self._plan(table.schema)
-        grown: Vocabularies = {}
-        encoded, faults, nulls = rows.fill(plan.prepare(table, grown), plan.steps, self.width, threads)
-        if self.metric != "euclidean":
-            faults[~normalise(encoded, self.metric, encoded, threads) & (faults == rows.FINE)] = _NO_DIRECTION
-        moments = weights = kept = None
-        if learn and self._weight:
-            weights = self._weight.read(plan.values(table, self._weight.name))
-            faults[~((weights >= LIGHTEST) & (weights <= HEAVIEST))] = _BAD_WEIGHT
-        if learn and self._time:
-            moments = times.times(plan.values(table, self._time.name), self._time.spelling)
-            faults[moments == times.NO_TIME] = _BAD_TIME
-        strays = {name: text for name, text in strays.items() if name in self._used_parents}
-        for text in strays.values():
-            faults[mask(text.is_valid())] = _NO_OBJECT
-        rejected, reasons = np.flatnonzero(faults != rows.FINE), _NO_REASONS
-        if len(rejected):
-            kept, reasons = np.flatnonzero(faults == rows.FINE), self._reasons(plan, table, strays, faults)
-            if grown:  # A rejected row must not take a slot.
-                again = self.encode(take(table, kept), learn=learn, threads=threads)
-                shown = lambda some: again.originals(np.asarray(np.searchsorted(kept, some)))  # noqa: E731
-                return dataclasses.replace(again, kept=kept, rejected=rejected, reasons=reasons, originals=shown)
-            encoded, moments, weights = (_some(each, kept) for each in (encoded, moments, weights))
-            nulls = nulls and bool(np.isnan(encoded).any())
-        values = [hashed(plan.values(table, column.name)) for column in self.keys]
-        values = values if kept is None else [each.take(kept) for each in values]
-        keys = np.array([each.hashes for each in values], np.int64).reshape(len(values), len(encoded))
-
-        def commit(times: np.ndarray | None = None) -> None:
-            if learn:
-                self._commit(grown, unknown)
-                for names, each in zip(self._names, values, strict=True):
-                    names.learn(each, np.zeros(len(encoded), np.int64) if times is None else times)
-
-        def key_names(key: int, some: np.ndarray) -> list[Any]:
-            return values[key].names(some)
-
-        def originals(some: np.ndarray) -> pa.Array:
-            used = [each.name for each in self.inputs if each.role != "ignored" and each.name in plan.places]
-            return raw_rows(table.select(list(dict.fromkeys(used))), some)
-
-        return Encoded(encoded, nulls, moments, weights, kept, rejected, reasons, keys, key_names, originals, commit)
+        return Encoded(self, table, learn, threads)
 
     def encode_all(self, batch: Any) -> Iterator[tuple[Encoded, int]]:
         """Any table in bounded pieces, not to be learned, each with its number of input rows."""
@@ -217,54 +132,157 @@ class Encoder:
                 piece = table.slice(start, self.most_rows)
                 yield self.encode(piece, learn=False), len(piece)
 
-    def _plan(self, schema: pa.Schema) -> tuple[Plan, list[str]]:
-        """The plan for a schema, and the schema's fields that warm-up did not see."""
-        for plan, unknown in self._plans:
-            if plan.schema.equals(schema):
-                return plan, unknown
-        plan = Plan(schema, self.columns, self._parents)
-        known = self._parents.union(column.name for column in self.inputs)
-        unknown = [name for name in plan.places if name not in known]
-        self._plans = [(plan, unknown), *self._plans[: _CACHED_PLANS - 1]]
-        return plan, unknown
+    def horizon(self, table: pa.Table) -> int:
+        """How many rows of this table, at most, may be encoded before `revised` is called."""
+        count = max(1, min(self.most_rows, self._review.due - self.rows))
+        if len(table) > 1 and ((plan := self._plan(table.schema)).waiting or plan.nested or plan.closed):
+            plan, table, _ = self.opened(table.slice(0, count))
+            names = [name for name in plan.waiting if not is_ignored(name, self.options)]
+            return self.late.horizon(names, functools.partial(plan.values, table), count)
+        return count
 
-    def _commit(self, grown: Vocabularies, unknown: list[str]) -> None:
-        for column in self.columns if grown else ():
-            if column.role == "category":
-                column.vocabulary = grown.get(column.name, column.vocabulary)
-        if unknown:
-            self.new_fields = list(dict.fromkeys(self.new_fields + unknown))[:MAX_NEW_FIELDS]
+    def passed(self, encoded: Encoded, times: np.ndarray) -> None:
+        """Take note of a batch that is being committed."""
+        span = range(self.rows, self.rows + encoded.count)
+        self._review.add(span, encoded.kept, encoded.rows, encoded.keys, encoded.values_of)
+        self.rows, self.last_time = span.stop, int(times[-1]) if len(times) else self.last_time
+        if encoded.plan.waiting:
+            self.late.add(encoded.plan.waiting, encoded.values_of, self.options, self.last_time)
 
-    def _reasons(self, plan: Plan, table: pa.Table, strays: dict[str, pa.Array], faults: np.ndarray) -> pa.Array:
-        rejected = np.flatnonzero(faults != rows.FINE)
-        faults, reasons = faults[rejected], np.empty(len(rejected), object)
-        for name, text in strays.items():
-            stray = mask(text.is_valid())
-            reasons[stray[rejected]] = _complaints(Column(name, "object", ""), text.filter(stray))
-        reasons[faults == rows.EMPTY] = "every feature is null"
-        reasons[faults == _NO_DIRECTION] = f"the row has no direction, which the {self.metric} metric needs"
-        blamed = {**dict(enumerate(self.columns)), _BAD_TIME: self._time, _BAD_WEIGHT: self._weight}
-        for fault in np.unique(faults):
-            if column := blamed.get(fault):
-                values = plain(plan.values(table, column.name)).take(rejected[faults == fault])
-                reasons[faults == fault] = _complaints(column, values)
-        return pa.array(reasons, pa.string())
+    def revised(self) -> "Encoder | None":
+        """The encoder to go on with, if a review or a late field changes a role at this row."""
+        reviewing = self.rows >= self._review.due
+        if not reviewing and not self.late.due:
+            return None
+        columns = self._review.verdict(self.inputs, self.options) if reviewing else self.inputs
+        fewest = late_fields.ENOUGH // (8 if reviewing else 2)
+        late = self.late.take(fewest, self.options, (column.decimal for column in self.measures))
+        if reviewing and len(self.late.values) == late_fields.MOST_WAITING:
+            self.late.drop(self.late.values)
+        columns = revision.with_late(columns, late, self.options)
+        if not any(column.size for column in columns):
+            columns = self.inputs
+        if columns == self.inputs:
+            self._review = self._review.following(columns, self.rows) if reviewing else self._review
+            return None
+        encoder = self._successor(columns, self.options)
+        if not late:
+            encoder._review = self._review.following(encoder.inputs, self.rows)
+        return encoder
+
+    def reconfigured(self, options: ColumnOptions) -> "Encoder":
+        """The encoder to go on with under other `roles`, `ignore`, `features` or `decimal`. It may be this one."""
+        options = _column_options(options)
+        self.late.drop(name for name, values in self.late.values.items() if values and is_ignored(name, options))
+        columns = revision.reconfigured(self.inputs, self.options, options)
+        if columns != self.inputs:
+            return self._successor(columns, options)
+        self.options = options
+        return self
+
+    @property
+    def time_column(self) -> str | None:
+        return self.time.name if self.time else None
+
+    @property
+    def context(self) -> list[str]:
+        """The columns that are kept with rows, but must never leave in an alert."""
+        return [column["name"] for column in self.report() if column["role"] == "context"]
+
+    @functools.cached_property
+    def presences(self) -> list[tuple[int, bool, int]]:
+        """Each presence column's slot, whether it speaks of a key, and that key's number or else the feature's slot."""
+        sources = {column.name: (True, number) for number, column in enumerate(self.keys)}
+        sources |= {each.name: (False, each.start) for each in self.columns if each.role in ("numeric", "vector")}
+        return [(column.start, *sources[column.name]) for column in self.columns if column.role == "presence"]
+
+    def report(self) -> list[dict[str, Any]]:
+        """Each column's name, role, reason and transform and whether it is clustered; those that are left out too."""
+        used = {name for name, key in self.memories.items() if key.names.any} if self._halved else set()
+        return report(self.inputs + self.late.waiting(self.options), used)
+
+    def remarks(self) -> list[str]:
+        """What a user should hear at the start of a run, in sentences."""
+        return remarks(self.inputs)
+
+    def scales(self, leaves: Features, previous: np.ndarray | None = None) -> np.ndarray:
+        """A multiplier for each slot, from unscaled leaf entries; `previous` itself if that is still good."""
+        if self.scale == "none" or self.metric != "euclidean":
+            return np.ones(self.width) if previous is None else previous
+        return choose_scales(self.columns, leaves, previous)
+
+    def describe(self, features: Features) -> tuple[pa.StructArray, pa.StructArray]:
+        """The centre and spread of each unscaled feature in the numeric, boolean and vector columns."""
+        return describe(self.columns, features)
+
+    def names_of(self, key: int, hashes: Any) -> list[str | None]:
+        """The names or templates of values of key number `key`; None for one neither frequent nor recent."""
+        return self.memories[self.keys[key].name].texts(np.asarray(hashes, np.int64))
+
+    def resolve(self, key: int, hashes: Any) -> np.ndarray:
+        """The hashes, with those of templates that have since joined others replaced."""
+        return self.memories[self.keys[key].name].resolve(np.asarray(hashes, np.int64))
+
+    def hashes_of(self, column: str, text: str) -> list[int]:
+        """The hashes that stand for a value, a template or a line that fits one."""
+        found = next((each for each in self.keys if each.name == column), None)
+        if found is None:
+            keys = ", ".join(repr(each.name) for each in self.keys[:30]) or "none"
+            raise OptionError(f"Column {column!r} is not a category, a text or a boolean. Those are: {keys}.")
+        return self.memories[column].hashes_of(text.lower() if found.role == "boolean" else text)
+
+    def templates(self) -> pa.Table:
+        """The templates of every column that has them: each one's column, id, text, count, span and example."""
+        tables = [(each.name, self.memories[each.name].miner.table()) for each in self.keys if each.templated]
+        return pa.concat_tables(
+            table.add_column(0, "column", pa.array([name] * len(table), pa.string()))
+            for name, table in tables or [("", Templates(1).table())]
+        )
+
+    def template_columns(self, table: pa.Table) -> dict[str, pa.Array]:
+        """For each column that has templates, `COLUMN_template` with the template of each row."""
+        plan, table, _ = self.opened(table)
+        lines = {
+            each.name: key_values(each, plan.values(table, each.name)).items for each in self.keys if each.templated
+        }
+        return {f"{name}_template": self.memories[name].miner.label(text) for name, text in lines.items()}
+
+    def forget_before(self, time: int) -> None:
+        """Forget the names, templates and sampled values that no row has had since `time`."""
+        self.late.forget_before(time)
+        for key in self.memories.values():
+            key.forget_before(time)
+
+    def opened(self, table: pa.Table) -> tuple[Plan, pa.Table, dict[str, pa.Array]]:
+        """The table's plan, the table made flat, and its plain values in places where features need an object."""
+        plan, strays = self._plan(table.schema), dict[str, pa.Array]()
+        if plan.nested:
+            table = flatten(table)
+            plan = self._plan(table.schema)
+        if plan.closed:
+            table = open_objects(table, lambda name, _: name in self._parents, strays)
+            plan = self._plan(table.schema)
+        return plan, table, {name: text for name, text in strays.items() if name in self._used_parents}
+
+    @property
+    def _halved(self) -> bool:
+        return any(column.untyped for column in self.keys)
+
+    def _plan(self, schema: pa.Schema) -> Plan:
+        for plan in self._plans:
+            if plan.schema.equals(schema, check_metadata=True):
+                return plan
+        self._plans = [Plan(schema, self.inputs, self._parents), *self._plans[: _CACHED_PLANS - 1]]
+        return self._plans[0]
+
+    def _successor(self, columns: list[Column], options: ColumnOptions) -> "Encoder":
+        columns, changes = revision.stamped(self.inputs, columns, self.rows)
+        encoder = Encoder(with_slots(columns), options, self.memories)
+        encoder.changes, encoder.rows, encoder.last_time, encoder.late = changes, self.rows, self.last_time, self.late
+        encoder._review = Review(encoder.inputs, self.rows, 1)
+        return encoder
 
 
-def _some(array: Any, kept: np.ndarray) -> Any:
-    return None if array is None else array[kept]
-
-
-def _complaints(column: Column, values: pa.Array) -> np.ndarray:
-    wanted = {
-        "numeric": "a finite number within 1e100" + (" with a decimal comma" if column.decimal == "," else ""),
-        "boolean": "true or false",
-        "vector": f"a list of {column.size} finite numbers",
-        "time": "a time",
-        "object": "an object, as in the other rows",
-        "weight": "a positive weight, from 1e-50 to 1e50",
-    }[column.role]
-    before, after = pa.scalar(f"column {column.name!r}: '", TEXT), pa.scalar(f"' is not {wanted}", TEXT)
-    shown = pc.utf8_slice_codeunits(as_text(values), 0, 80)
-    complaints = pc.binary_join_element_wise(before, shown, after, pa.scalar("", TEXT))
-    return complaints.fill_null(f"column {column.name!r}: the {column.role} is missing").to_numpy(zero_copy_only=False)
+def _column_options(options: ColumnOptions) -> ColumnOptions:
+    """Without the fields that the engine's options add."""
+    return ColumnOptions.model_construct(**{name: getattr(options, name) for name in ColumnOptions.model_fields})

@@ -1,30 +1,33 @@
-"""Finding the event time among the warm-up columns, and how it is written."""
+"""Finding the event time among a sample's columns, how it is written, and reading it."""
 
-import contextlib
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from birchstream.encoding import cells, times
+from birchstream.encoding import cells, hints, times
 from birchstream.encoding.columns import Column
-from birchstream.encoding.options import ColumnOptions
-from birchstream.encoding.tables import flatten
-from birchstream.errors import DataError, OptionError
-
-if TYPE_CHECKING:
-    from birchstream.encoding.encoder import Encoder
+from birchstream.encoding.tables import as_text, is_moment, is_text, plain
+from birchstream.encoding.tally import TELLING_ROWS
+from birchstream.errors import DataError
+from birchstream_connectors.cells import joined
 
 _EVENT_TIME_NAME = re.compile(r"(?i)[@_]?(event_?)?(ts|time|timestamp|date_?time)")
 _COMPACT = "ISO 8601 without dashes"
-_FEWEST_ROWS = 20
+_TIME_OF_DAY = r"(?i)^\s*([01]?\d|2[0-3]):[0-5]\d(:\d\d([.,]\d+)?)?\s*([ap]m)?(z|[+-][\d:]+)?\s*$"
+_DAY = 86_400 * 10**6
+_TRIED = 20
 
 
 def spellings(text: pa.Array) -> list[str]:
     """The spellings of a time that read the most cells, if that is at least half of them."""
-    read = {spelling: times.spelled(text, spelling) for spelling in times.SPELLINGS}
+    some = text.take(np.arange(0, len(text), len(text) // _TRIED + 1))
+    tried = [each for each in times.SPELLINGS if pc.any(pc.match_substring_regex(some, times.pattern(each))).as_py()]
+    read = {spelling: np.full(len(text), times.NO_TIME) for spelling in times.SPELLINGS}
+    read |= {spelling: times.spelled(text, spelling) for spelling in tried}
     years = read[_COMPACT].astype("M8[us]").astype("M8[Y]").astype(np.int64) + 1970
     read[_COMPACT][(years < 1900) | (years >= 2100)] = times.NO_TIME  # Any long number can pass for such a date.
     counts = {spelling: np.sum(moments != times.NO_TIME) for spelling, moments in read.items()}
@@ -42,6 +45,8 @@ def may_be_days(numbers: np.ndarray) -> bool:
 
 def spelling_of(name: str, values: pa.Array, time_format: str | None) -> str:
     """How a column's times are written, "" meaning epoch numbers. Raises if that is in doubt or none fits."""
+    if is_moment(values.type):
+        return time_format or "ISO 8601"
     text = cells.trimmed(values).drop_null()
     fitting = [time_format] if time_format else spellings(text) or [""]
     if len(fitting) > 1:
@@ -63,38 +68,69 @@ def spelling_of(name: str, values: pa.Array, time_format: str | None) -> str:
     return fitting[0]
 
 
-def find_event_time(timestamps: dict[str, pa.Array], time_format: str | None) -> Column | None:
-    """The timestamp that is complete, and either named like an event time or the only one that advances."""
-    texts = {name: cells.trimmed(values) for name, values in timestamps.items()}
-    texts = {name: text.drop_null() for name, text in texts.items() if text.null_count <= len(text) // 100}
-    chosen, reason = [name for name in texts if _EVENT_TIME_NAME.fullmatch(name)], "a timestamp, named like event time"
-    if len(chosen) != 1:
-        chosen = [name for name, text in texts.items() if _advances(text, time_format)]
-        reason = "the only timestamp that advances"
-    if len(chosen) != 1:
+def read_times(column: Column, values_of: Callable[[str], pa.Array | pa.ChunkedArray]) -> np.ndarray:
+    """A table's event times, given a function that finds its columns by name."""
+    moments = times.times(values_of(column.name), column.spelling)
+    if not column.clock:
+        return moments
+    clock = times.times(joined("1970-01-01 ", cells.trimmed(plain(values_of(column.clock)))), "ISO 8601")
+    return np.where((moments == times.NO_TIME) | (clock == times.NO_TIME), times.NO_TIME, moments + clock)
+
+
+def named_event_time(name: str, data: dict[str, pa.Array], dates: list[str], time_format: str | None) -> Column:
+    """The column that the time option names. Either of a date and a time of day stands for both."""
+    if len(dates) == 1 and _is_time_of_day(data[name]):
+        return replace(named_event_time(dates[0], {dates[0]: data[dates[0]]}, [], time_format), clock=name)
+    column = Column(name, "time", "named by the time option", spelling=spelling_of(name, data[name], time_format))
+    return _with_clock(column, data)
+
+
+def find_event_time(timestamps: list[str], data: dict[str, pa.Array], time_format: str | None) -> Column | None:
+    """The timestamp that is named like an event time, or else the finest and fullest of those that advance."""
+    ranks = {}
+    for name in timestamps:
+        values = data[name]
+        text = values if is_moment(values.type) else cells.trimmed(values)
+        spelling = "" if is_moment(values.type) else time_format or next(iter(spellings(text.drop_null())), "")
+        column = _with_clock(Column(name, "time", "", spelling=spelling), data)
+        read, missing = read_times(column, data.__getitem__), text.null_count / max(len(text), 1)
+        named = bool(_EVENT_TIME_NAME.fullmatch(column.clock or name))
+        advances = _advances(read) or _advances(read[::-1])
+        if (named or advances) and missing <= 0.5:
+            fineness = int(np.log2(len(np.unique(read)) / len(read)) / 2) if len(read) else 0
+            ranks[name] = (named, _advances(read), fineness, missing <= 0.01, -name.count(".")), column, missing
+    if not ranks:
         return None
-    return Column(chosen[0], "time", reason, spelling=spelling_of(chosen[0], texts[chosen[0]], time_format))
+    (named, *_), column, missing = max(ranks.values(), key=lambda each: each[0])
+    others = ", ".join(repr(name) for name in ranks if name != column.name)
+    reason = "a timestamp, named like event time" if named else "a timestamp that advances"
+    reason += f", with the time of day from {column.clock!r}" * bool(column.clock)
+    reason += f", chosen over {others}" * bool(others)
+    reason += "; a row without one takes that of the row before" * (missing > 0.01)
+    spelling = spelling_of(column.name, data[column.name], time_format)
+    return replace(column, reason=reason, spelling=spelling, gaps=missing > 0.01)
 
 
-def _advances(text: pa.Array, time_format: str | None) -> bool:
-    read = times.times(text, time_format or next(iter(spellings(text)), ""))
+def _with_clock(column: Column, data: dict[str, pa.Array]) -> Column:
+    """The column, joined with the one that has its time of day if it has only dates."""
+    clocks = [name for name, values in data.items() if hints.names_a_time(name) and _is_time_of_day(values)]
+    days = read_times(column, data.__getitem__) if clocks else np.ones(1)
+    if np.any(days[days != times.NO_TIME] % _DAY):
+        return column
+    for name in clocks:
+        both = replace(column, clock=name)
+        if _EVENT_TIME_NAME.fullmatch(name) or _advances(read_times(both, data.__getitem__), 1):
+            return both
+    return column
+
+
+def _is_time_of_day(values: pa.Array) -> bool:
+    if not is_text(values.type) and not pa.types.is_time(values.type):
+        return False
+    return (pc.mean(pc.match_substring_regex(as_text(values), _TIME_OF_DAY)).as_py() or 0) > 0.9
+
+
+def _advances(read: np.ndarray, lag: int = 0) -> bool:
     read = read[read != times.NO_TIME]
-    lag = max(1, len(read) // 10)
-    return len(read) >= _FEWEST_ROWS and bool(np.mean(read[lag:] >= read[:-lag]) > 0.8 and read[-1] > read[0])
-
-
-def event_times(options: ColumnOptions, encoder: "Encoder | None") -> Callable[[pa.Table], np.ndarray | None]:
-    """A reader of tables' event times, for sources that merge by them. An unknown time is `times.NO_TIME`."""
-    chosen = [column for column in encoder.inputs if column.role == "time"] if encoder else []
-
-    def read(table: pa.Table) -> np.ndarray | None:
-        if not chosen and encoder is None and len(table):
-            from birchstream.encoding.layout import infer_columns
-
-            with contextlib.suppress(DataError, OptionError):
-                chosen.extend(column for column in infer_columns(table, options) if column.role == "time")
-        if not chosen or chosen[0].name not in (table := flatten(table)).column_names:
-            return None
-        return times.times(table[chosen[0].name], chosen[0].spelling)
-
-    return read
+    lag = lag or max(1, len(read) // 10)
+    return len(read) >= TELLING_ROWS and bool(np.mean(read[lag:] >= read[:-lag]) > 0.8 and read[-1] > read[0])

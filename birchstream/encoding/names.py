@@ -40,6 +40,10 @@ class Names:
         made.learn(hashed(pa.array(names, pa.string())), np.full(len(names), np.iinfo(np.int64).max))
         return made
 
+    @property
+    def any(self) -> bool:
+        return bool(self._facts[:, _HASH].any())
+
     def learn(self, values: Values, times: np.ndarray) -> None:
         places = _ONE_FOR_ONE if values.places is None else readonly(values.places, np.int64)
         times = readonly(times, np.int64)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-Role = Literal["numeric", "log", "boolean", "category", "vector"]
+Role = Literal["numeric", "log", "boolean", "category", "text", "vector", "context"]
 Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
 
@@ -17,12 +17,13 @@ class ColumnOptions(BaseModel):
         default=None, description="The column of event times. By default a column that clearly is one."
     )
     features: Names | None = Field(
-        default=None, description="The columns to cluster on. By default all but ids, free text and timestamps."
+        default=None, description="The columns to cluster on. By default all but ids, prose and timestamps."
     )
-    ignore: Names = Field(default=[], description="Columns to leave out of every cluster, answer and alert.")
+    ignore: Names = Field(default=[], description="Columns to leave out of every file, answer and alert.")
     weight: str | None = Field(default=None, description="A column of positive row weights.")
     roles: dict[str, Role] = Field(
-        default={}, description="Roles to use instead of the inferred ones: numeric, log, boolean, category or vector."
+        default={},
+        description="Roles in place of the inferred ones: numeric, log, boolean, category, text, vector or context.",
     )
     scale: Literal["auto", "none"] = Field(
         default="auto", description="auto scales columns and tames heavy tails; none takes values as they are."

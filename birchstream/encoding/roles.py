@@ -1,4 +1,4 @@
-"""Deciding each column's role from the warm-up rows.
+"""Deciding one column's role from a sample of its values.
 
 Decisions rest on values, not on Arrow types, so that the same values give the same roles typed or as text.
 """
@@ -10,56 +10,136 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from birchstream.encoding import cells
+from birchstream.encoding import cells, hints
 from birchstream.encoding.columns import Column
 from birchstream.encoding.event_time import may_be_days, spelling_of, spellings
+from birchstream.encoding.key_roles import key_or_context, told_key
 from birchstream.encoding.options import ColumnOptions
+from birchstream.encoding.privacy import covers, is_ignored
 from birchstream.encoding.tables import is_list, is_moment, is_temporal, is_text, plain
 from birchstream.encoding.tails import bend, log_knee
+from birchstream.encoding.tally import TELLING_ROWS
 from birchstream.errors import OptionError
 from birchstream.tree.rows import LARGEST
 
-TELLING_ROWS = 20
-"""Fewer rows than this say little about which columns a stream has, or which of them are ids."""
-A_TIMESTAMP = "a timestamp"
-A_COUNTER = "a counter: whole numbers that only rise"
+BY_IGNORE, BY_ROLES = "named by the ignore option", "set by the roles option"
+A_SECRET = "its name suggests a secret; to use it, give it a role"
+NO_FEATURE = "not among the features"
 
-_FEWEST_SLOTS, _MOST_SLOTS, _SPARE_SLOTS = 16, 64, 8
-_ID_WORDS = {"id", "uuid", "guid"}
-_CODE_WORDS = _ID_WORDS | {"zip", "zipcode", "postcode", "code", "status"}
-_DATE_WORDS = {"timestamp", "datetime", "date"}
-_TIME_WORDS = _DATE_WORDS | {"ts", "time", "epoch", "at"}
 _INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0|")
+_LIKE_A_DATE = r"(?i)^(?:[a-z]{3,9}[.,]* +){0,2}\d\d?(?:\d\d|st|nd|rd|th)?(?:[-/., ]|\d{4}|[a-z]{3}\d).{2,50}$"
+_MOST_CODES = 100
+_TWO_YEARS = 2 * 365 * 86_400
 
 
-def choose_role(name: str, values: pa.Array, mark: str, options: ColumnOptions) -> list[Column]:
-    """The role of a column whose numbers have the decimal `mark`. Only an untyped one gives two columns."""
+def left_out(name: str, options: ColumnOptions) -> Column | None:
+    """The column, if the options or its name settle that it is no feature."""
+    if is_ignored(name, options):
+        return Column(name, "ignored", BY_IGNORE if covers(options.ignore, name) else A_SECRET, told=True)
+    if options.roles.get(name) == "context":
+        return Column(name, "context", BY_ROLES, told=True)
+    if options.features is not None and not covers(options.features, name):
+        return Column(name, "context", NO_FEATURE, told=True)
+    return None
+
+
+def check_roles(options: ColumnOptions) -> None:
+    for name, role in options.roles.items():
+        unused = left_out(name, options)
+        if name in (options.time, options.weight) or (unused and unused.role != role):
+            raise OptionError(
+                f"The roles option names the column {name!r}, which other options keep from the features."
+            )
+
+
+def choose_role(name: str, values: pa.Array, mark: str, options: ColumnOptions) -> Column:
+    """The role of a column whose numbers have the decimal `mark`. A category has no slots yet."""
+    named = name in (options.features or ())
     if name in options.roles:
-        return [_as_told(name, values, mark, options.roles[name])]
-    named, kind = name in (options.features or ()), values.type
-    if is_list(kind) or (is_text(kind) and _share(values, r'^\[\s*(?:[-+.\d"][^\[]*)?\]$') > 0.5):
-        column = _vector(name, values)
-    elif pa.types.is_nested(kind) or pa.types.is_interval(kind):
-        column = Column(name, "ignored", "its type cannot be clustered on")
-    elif is_moment(kind):
-        column = Column(name, "ignored", A_TIMESTAMP)
-    elif pa.types.is_boolean(kind):
-        column = Column(name, "boolean", "true or false", 1)
-    elif cells.is_number(kind) or is_temporal(kind):
-        unit = cells.CLOCK if is_temporal(kind) else ""
-        column = _from_numbers(Column(name, "numeric", "numbers", 1, decimal=mark, unit=unit), values, named, options)
-    elif cells.trimmed(values).null_count == len(values):
-        empty = Column(name, "numeric", "empty in warm-up: takes numbers or names", 1, decimal=mark, untyped=True)
-        return [empty, replace(empty, role="category", size=_FEWEST_SLOTS, vocabulary=[])]
+        column = replace(as_told(name, values, mark, options.roles[name]), fixed=named)
     else:
-        column = _from_text(name, values, mark, named, options)
-    if named and column.reason == A_TIMESTAMP:
+        column = _from_values(name, values, mark, named, options)
+    if named and column.form == "timestamp":
         column = Column(name, "numeric", "a time, in seconds", 1, spelling=spelling_of(name, values, None))
-    elif named and not column.size:
+    elif named and column.role == "context":
         raise OptionError(f"Column {name!r} cannot be a feature: {column.reason}.")
-    elif not named and column.size and _INDEX_NAME.fullmatch(name):
-        column = Column(name, "ignored", "a data frame's index")
-    return [column]
+    elif not named and not column.told and _INDEX_NAME.fullmatch(name) and column.form != "timestamp":
+        column = Column(name, "context", "a data frame's index")
+    column.grouped = column.decimal == "." and (
+        options.decimal == "." or (is_text(values.type) and _share(values, r"\d,\d{3}") > 0)
+    )
+    return replace(column, told=True, fixed=True) if named else column
+
+
+def as_told(name: str, values: pa.Array, mark: str, role: str) -> Column:
+    if role in ("category", "text"):
+        return told_key(name, role, BY_ROLES)
+    column = _vector(name, values) if role == "vector" else Column(name, role.replace("log", "numeric"), "", 1)
+    if column.role == "context":
+        raise OptionError(f"Column {name!r} cannot be a vector: {column.reason}.")
+    column = replace(column, reason=BY_ROLES, decimal=mark, told=True)
+    return replace(column, knee=log_knee(replace(column, grouped=True).read(values))) if role == "log" else column
+
+
+def only_rises(read: np.ndarray) -> bool:
+    """Whether numbers rise at nearly every step, as a counter does between its rare restarts."""
+    steps = np.diff(read[np.abs(read) <= LARGEST])
+    return len(steps) >= TELLING_ROWS - 1 and bool(np.mean(steps > 0) > 0.9 and np.mean(steps < 0) < 0.005)
+
+
+def as_counter(column: Column) -> Column:
+    reason = "a counter: numbers that only rise"
+    return replace(column, role="context", reason=reason, size=0, knee=0.0, origin=0.0, form="counter")
+
+
+def is_timestamp(name: str, values: pa.Array) -> bool:
+    """Whether a column holds times. It is quicker to tell than its role."""
+    if not is_text(values.type) and not cells.is_number(values.type):
+        return is_moment(values.type)
+    text = cells.trimmed(values).drop_null() if is_text(values.type) else values.drop_null()
+    read = cells.numbers(text) if cells.is_number(values.type) or cells.may_be_numbers(text) else np.empty(0)
+    read = read[np.abs(read) <= LARGEST]
+    if _nearly_all(len(read), len(text)):
+        return not hints.names_a_numbering(name) and _are_times(name, values, read)
+    return is_text(values.type) and _are_dates(text)
+
+
+def _are_dates(text: pa.Array) -> bool:
+    short = r"^\d\d?[-/]\d\d?[-/]\d\d\b"
+    return _share(text, _LIKE_A_DATE) > 0.5 and (bool(spellings(text)) or _share(text, short) > 0.9)
+
+
+def with_bend(column: Column, read: np.ndarray, options: ColumnOptions) -> Column:
+    """A numeric column with the transform that these finite values call for."""
+    origin, knee = bend(read) if options.scale == "auto" and options.metric == "euclidean" else (0.0, 0.0)
+    return replace(column, reason="numbers with a heavy tail" if knee else "numbers", origin=origin, knee=knee)
+
+
+def _from_values(name: str, values: pa.Array, mark: str, named: bool, options: ColumnOptions) -> Column:
+    kind = values.type
+    if is_list(kind):
+        return _vector(name, values)
+    if pa.types.is_nested(kind) or pa.types.is_interval(kind):
+        return Column(name, "context", "its type cannot be clustered on")
+    if is_moment(kind):
+        return as_timestamp(name)
+    if pa.types.is_boolean(kind):
+        return Column(name, "boolean", "true or false", 1)
+    column = Column(name, "numeric", "numbers", 1, decimal=mark, unit=cells.CLOCK if is_temporal(kind) else "")
+    if not cells.is_number(kind) and not is_temporal(kind):
+        text = cells.trimmed(values).drop_null()
+        if not len(text):
+            return Column(name, "category", "empty so far", form="empty", waiting=True)
+        column.unit = cells.unit_of(text) if cells.may_be_numbers(text) else ""
+        if other := _other_than_numbers(column, text, values, named):
+            return other
+    read = replace(column, grouped=True).read(values)
+    read = read[np.abs(read) <= LARGEST]
+    return _other_than_a_measure(column, values, read, named) or with_bend(column, read, options)
+
+
+def as_timestamp(name: str) -> Column:
+    return Column(name, "context", "a timestamp", form="timestamp")
 
 
 def _nearly_all(good: int, count: int) -> bool:
@@ -67,25 +147,8 @@ def _nearly_all(good: int, count: int) -> bool:
     return good > 0 and count - good <= max(1, count // 10)
 
 
-def words_of(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)] or [""]
-
-
-def _as_told(name: str, values: pa.Array, mark: str, role: str) -> Column:
-    reason = "set by the roles option"
-    if role == "category":
-        return _category(name, values, reason)
-    column = _vector(name, values) if role == "vector" else Column(name, role.replace("log", "numeric"), reason, 1)
-    if column.role == "ignored":
-        raise OptionError(f"Column {name!r} cannot be a vector: {column.reason}.")
-    column.reason, column.decimal = reason, mark
-    if role == "log":
-        column.knee = log_knee(column.read(values))
-    return column
-
-
 def _share(text: pa.Array, pattern: str) -> float:
-    return pc.mean(pc.match_substring_regex(cells.trimmed(text), pattern)).as_py() or 0.0
+    return pc.mean(pc.match_substring_regex(text, pattern)).as_py() or 0.0
 
 
 def _vector(name: str, values: pa.Array) -> Column:
@@ -93,76 +156,63 @@ def _vector(name: str, values: pa.Array) -> Column:
     lengths = pc.list_value_length(values).fill_null(0).to_numpy()
     size = getattr(values.type, "list_size", 0) or int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
     if not size or (lengths.any() and not _nearly_all((lengths == size).sum(), (lengths > 0).sum())):
-        return Column(name, "ignored", "lists of no one length")
+        return Column(name, "context", "lists of no one length")
     items = plain(values.flatten()[:10_000])
     if pa.types.is_nested(items.type) or is_moment(items.type) or np.isinf(cells.numbers(items)).sum() * 2 > len(items):
-        return Column(name, "ignored", "lists of something other than numbers")
+        return Column(name, "context", "lists of something other than numbers")
     return Column(name, "vector", f"lists of {size} numbers", size)
 
 
-def _from_numbers(column: Column, values: pa.Array, named: bool, options: ColumnOptions) -> Column:
-    """A numeric column, unless its numbers turn out to be times, codes or ids."""
-    name, read = column.name, column.read(values)
-    read = read[np.abs(read) <= LARGEST]
-    if not len(read):
-        return column
-    whole, steps, words = np.all(read == np.rint(read)), np.diff(read), words_of(name)
-    if whole and words[-1] in _CODE_WORDS:
-        return _from_names(name, values, named, "whole numbers under the name of a code")
-    if not named:
-        in_order = len(read) >= TELLING_ROWS and np.mean(steps >= 0) > 0.9 and np.mean(steps > 0) > 0.01
-        epoch = any(_nearly_all(np.sum((read > 6e8 * k) & (read < 4e9 * k)), len(read)) for k in (1, 1e3, 1e6, 1e9))
-        dated = _TIME_WORDS.intersection(words)
-        if (epoch and in_order) or (
-            dated and (epoch or _are_days(read, dated) or spellings(cells.trimmed(values).drop_null()))
-        ):
-            return Column(name, "ignored", A_TIMESTAMP)
-        if whole and len(read) >= TELLING_ROWS and np.all(steps > 0):
-            return Column(name, "ignored", A_COUNTER)
-        if whole and not pa.types.is_floating(values.type) and np.median(np.abs(read - np.median(read))) > 2**56:
-            return Column(name, "ignored", "an id: whole numbers spread over 64 bits")
-    if options.scale == "auto" and options.metric == "euclidean":
-        column.origin, column.knee = bend(read)
-    return replace(column, reason="numbers with a heavy tail") if column.knee else column
-
-
-def _are_days(read: np.ndarray, time_words: set[str]) -> bool:
-    """Whether numbers are a spreadsheet's dates. Under a name like `time` they must rise, or may be durations."""
-    steps = np.diff(read)
-    ups, downs = int(np.sum(steps > 0)), int(np.sum(steps < 0))
-    return may_be_days(read) and (bool(time_words & _DATE_WORDS) or ups > max(3 * downs, 5))
-
-
-def _from_text(name: str, values: pa.Array, mark: str, named: bool, options: ColumnOptions) -> Column:
-    text = cells.trimmed(values).drop_null()
-    true, false = (cells.mask(cells.among(text, words)).sum() for words in (cells.TRUE, cells.FALSE))
-    literal = cells.mask(cells.among(text, ["true", "false"])).sum()
+def _other_than_numbers(column: Column, text: pa.Array, values: pa.Array, named: bool) -> Column | None:
+    """The role of a column of text, unless it holds numbers. `text` is its trimmed cells without the nulls."""
+    name = column.name
+    if pc.mean(pc.starts_with(text, "[")).as_py() > 0.5 and _share(text, r'^\[\s*(?:[-+.\d"{][^\[]*)?\]$') > 0.5:
+        return _vector(name, values)
+    lower = pc.ascii_lower(text)
+    true, false, literal = (
+        pc.sum(pc.is_in(lower, pa.array(words))).as_py() for words in (cells.TRUE, cells.FALSE, ["true", "false"])
+    )
     if _nearly_all(literal, len(text)) or (true and false and true + false == len(text)):
         return Column(name, "boolean", "true or false", 1)
-    column = Column(name, "numeric", "numbers", 1, decimal=mark, unit=cells.unit_of(text))
-    read = column.read(text)
-    good = np.isfinite(read)
-    words = len(text.filter(~good).unique())
-    if _nearly_all(good.sum(), len(text)) or len(np.unique(read[good])) > max(TELLING_ROWS, 4 * words):
-        return _from_numbers(column, values, named, options)
-    if _share(text, r"\d\d") > 0.5 and (spellings(text) or _share(text, r"^\d\d?[-/]\d\d?[-/]\d\d\b") > 0.9):
-        return Column(name, "ignored", A_TIMESTAMP)
-    return _from_names(name, values, named, "text")
+    if cells.may_be_numbers(text):
+        read = replace(column, grouped=True).read(text)
+        good = np.isfinite(read)
+        words = len(text.filter(~good).unique())
+        if _nearly_all(good.sum(), len(text)) or len(np.unique(read[good])) > max(TELLING_ROWS, 4 * words):
+            return None
+    return as_timestamp(name) if _are_dates(text) else key_or_context(name, values, named, "text")
 
 
-def _from_names(name: str, values: pa.Array, named: bool, what: str) -> Column:
-    """A category, unless the values repeat too little for one."""
-    counts = np.sort(cells.names(values).drop_null().value_counts().field("counts").to_numpy())[::-1]
-    rows, distinct = counts.sum(), len(counts)
-    most = TELLING_ROWS if words_of(name)[-1] in _ID_WORDS else max(TELLING_ROWS, rows / 2)
-    scattered = distinct > most or counts[: _MOST_SLOTS - _SPARE_SLOTS].sum() < rows / 2
-    if not named and (scattered or distinct == rows >= 5):
-        return Column(name, "ignored", f"an id or free text: {distinct:,} different values in {rows:,} rows")
-    return _category(name, values, f"{what}, {distinct:,} different value{'s' * (distinct != 1)}")
+def _other_than_a_measure(column: Column, values: pa.Array, read: np.ndarray, named: bool) -> Column | None:
+    """The role of a column of numbers, if they are times, counters, codes or ids."""
+    if not len(read):
+        return None
+    name, whole = column.name, bool(np.all(read == np.rint(read)))
+    numbering = hints.names_a_numbering(name) or (hints.names_a_code(name) and len(np.unique(read)) <= _MOST_CODES)
+    if not named and not numbering and _are_times(name, values, read):
+        return as_timestamp(name)
+    # Other numbers may rise because the rows are sorted by them. Only an event time rules that out.
+    if not named and (hints.names_a_total(name) or (whole and np.all(np.diff(read) > 0))) and only_rises(read):
+        if whole and numbering:
+            return Column(name, "context", "an id: whole numbers that only rise", form="plain")
+        return as_counter(column)
+    if whole and numbering:
+        return key_or_context(name, values, named, "whole numbers that name things")
+    hashes = whole and not pa.types.is_floating(values.type) and np.median(np.abs(read - np.median(read))) > 2**56
+    return key_or_context(name, values, named, "64-bit numbers") if hashes and not named else None
 
 
-def _category(name: str, values: pa.Array, reason: str) -> Column:
-    found = cells.names(values).drop_null().value_counts()
-    commonest = np.argsort(-found.field("counts").to_numpy(), kind="stable")[: _MOST_SLOTS - _SPARE_SLOTS]
-    size = min(max(_FEWEST_SLOTS, (2 * len(commonest) + 15) // 8 * 8), _MOST_SLOTS)
-    return Column(name, "category", reason, size, vocabulary=found.field("values").take(commonest).to_pylist())
+def _are_times(name: str, values: pa.Array, read: np.ndarray) -> bool:
+    """Whether numbers count from 1970, or are dates. Under a name like `time` they may also be durations."""
+    steps = np.diff(read)
+    ups, downs = int(np.sum(steps > 0)), int(np.sum(steps < 0))
+    low, high = np.sort(read)[[len(read) // 20, -1 - len(read) // 20]]
+    if unit := next((unit for unit in (1, 1e3, 1e6, 1e9) if 6e8 * unit < low <= high < 4e9 * unit), 0):
+        in_order = len(read) >= TELLING_ROWS and downs < 0.1 * len(steps) and ups > 0.01 * len(steps)
+        recent = hints.names_a_time(name) and high - low < _TWO_YEARS * unit and hints.allows_unit(name, unit)
+        if in_order or recent or hints.names_a_moment(name):
+            return True
+    if not hints.names_a_time(name):
+        return False
+    days = may_be_days(read) and (hints.names_a_date(name) or ups > max(3 * downs, 5))
+    return days or (low > 1e7 and not unit and bool(spellings(cells.trimmed(values).drop_null())))

@@ -23,7 +23,7 @@ from birchstream.tree.rows import LARGEST
 FLOAT64, FLOAT32, INT64, INT32, BOOLEAN = range(5)
 NATIVE = {pa.float64(): FLOAT64, pa.float32(): FLOAT32, pa.int64(): INT64, pa.int32(): INT32, pa.bool_(): BOOLEAN}
 """The types that the kernel reads as they are."""
-SCALAR, ONE_HOT, VECTOR = range(3)
+SCALAR, VECTOR = range(2)
 STEP = np.dtype(
     [(name, np.int64) for name in ("child", "type", "shape", "start", "size")] + [("origin", "f8"), ("knee", "f8")]
 )
@@ -43,9 +43,11 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def fill(table: pa.Table, steps: np.ndarray, width: int, threads: int) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The table's rows, each row's fault, and whether any cell is null."""
+    """The table's rows with the steps' slots written, each row's fault, and whether any cell is null."""
     # Arrow's allocator reuses its pages, where a fresh NumPy array would fault each one in.
     rows = np.frombuffer(pa.allocate_buffer(len(table) * width * 8), np.float64).reshape(len(table), width)
+    if not len(steps):
+        return rows, np.full(len(table), EMPTY, np.int32), False
     faults = np.empty(len(table), np.int32)
     nulls, done = False, 0
     for batch in table.to_batches():
@@ -156,16 +158,6 @@ def _write_vector(array: int, step: Any, number: int, row: int, cells: np.ndarra
 
 
 @inline
-def _write_one_hot(codes: np.ndarray, count: int, rows: np.ndarray, to: int, size: int) -> None:
-    for cell in range(count):
-        code, at = simd.get(codes, cell), to + cell * rows.shape[1]
-        for slot in range(0, size, WIDE_LANES):
-            simd.store_first(rows, at + slot, simd.splat(code * 0.0), size - slot)
-        if code == code:
-            simd.put(rows, at + int(code), 1.0)
-
-
-@inline
 def _write_across(cells: np.ndarray, columns: int, count: int, rows: np.ndarray, to: int) -> None:
     """Write the first `count` cells of some staged columns side by side, from the flat index `to` down."""
     width, stride = rows.shape[1], cells.shape[1]
@@ -175,6 +167,15 @@ def _write_across(cells: np.ndarray, columns: int, count: int, rows: np.ndarray,
             at = to + (first + place) * width
             simd.prefetch(rows, at + _TILE * width)
             simd.store_first(rows, at, simd.load(cells, place * stride + first), columns)
+
+
+@inline
+def _is_empty(rows: np.ndarray, row: int, steps: np.ndarray) -> bool:
+    for number in range(len(steps)):
+        for slot in range(steps[number].start, steps[number].start + steps[number]["size"]):
+            if not np.isnan(rows[row, slot]):
+                return False
+    return True
 
 
 @kernel
@@ -202,18 +203,14 @@ def _fill(
             if step.knee > 0:
                 _bend(column, count, step.origin, step.knee)
             to = first * rows.shape[1] + step.start
-            if step["shape"] == ONE_HOT:
-                _write_one_hot(column, count, rows, to, step["size"])
-            elif staged + 1 < len(cells) and number + 1 < len(steps) and steps[number + 1]["shape"] == SCALAR:
+            after = steps[min(number + 1, len(steps) - 1)]
+            if staged + 1 < len(cells) and after["shape"] == SCALAR and after.start == step.start + 1:
                 staged += 1
             else:
                 _write_across(cells, staged + 1, count, rows, to - staged)
                 staged = 0
         any_nulls |= nulls
         for row in range(first, last if nulls else first):
-            slot = 0
-            while slot < rows.shape[1] and np.isnan(rows[row, slot]):
-                slot += 1
-            if slot == rows.shape[1]:
+            if _is_empty(rows, row, steps):
                 faults[row] = EMPTY
     return any_nulls

@@ -14,6 +14,10 @@ _MOST_CELLS = 2**14
 """Wide entries are thinned to about this many cells."""
 _ALIKE = 2.0
 """Numeric columns whose spreads all lie within this factor are taken to share a unit, as coordinates do."""
+_ROUNDING = 2.0**-50
+"""A smaller deviation than this share of the mean comes from arithmetic, as 0.1 + 0.2 differs from 0.3."""
+_PRESENCE_STEP = 6.0
+"""Rows of two kinds lie this many units apart."""
 _VECTOR_COLUMNS = 16
 """However long, a vector counts as at most this many columns."""
 
@@ -21,13 +25,15 @@ _VECTOR_COLUMNS = 16
 def choose_scales(columns: list[Column], leaves: Features, previous: np.ndarray | None) -> np.ndarray:
     """The scales for these leaf entries, or `previous` if it is close to them."""
     starts, sizes = np.array([(column.start, column.size) for column in columns]).T
-    role = np.repeat([column.role for column in columns], sizes)
+    role = np.repeat(["category" if column.is_coded else column.role for column in columns], sizes)
 
     def by_column(values: np.ndarray) -> np.ndarray:
         return np.repeat(np.add.reduceat(values, starts), sizes)
 
     whole = leaves.whole
-    varies, total = whole.ssd[0] > 0, whole.variance[0]
+    total = whole.variance[0]
+    varies = np.sqrt(total) > _ROUNDING * np.abs(whole.mean[0])
+    total = np.where(varies, total, 0)
     units = np.zeros(leaves.width)  # Squared, like all spreads here.
     if varies.any():
         some = _thinned(leaves, max(500, _MOST_CELLS // int(varies.sum())))
@@ -40,6 +46,8 @@ def choose_scales(columns: list[Column], leaves: Features, previous: np.ndarray 
     units = np.where(role == "category", np.minimum(unexplained, 1) + DISCRETE_FLOOR, units)
     # A constant shows no unit, but a change by a tenth of its value should be seen.
     guess = np.where((whole.mean[0] == 0) | (role != "numeric"), 1.0, np.maximum(np.abs(whole.mean[0]) / 10, 1e-100))
+    guess = np.where(whole.present[0] > 0, guess, np.repeat([column.spread or 1.0 for column in columns], sizes))
+    units = np.where(role == "presence", _PRESENCE_STEP**-2, units)
     scales = 1 / np.where(units > 1e-290, np.sqrt(units), guess)
     return previous if previous is not None and not _moved(np.log(scales / previous)[varies]) else scales
 

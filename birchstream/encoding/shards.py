@@ -1,50 +1,50 @@
 """Bringing the features of several stores into one layout."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-
-from birchstream.encoding.columns import Column
+from birchstream.encoding.columns import Column, with_slots
 from birchstream.encoding.encoder import Encoder
+from birchstream.encoding.keys import Key
+from birchstream.encoding.translate import Translation
 from birchstream.errors import StoreError
-from birchstream.tree.features import Features
 
 _ADVICE = "Shards must take their columns from one store, with --schema-from."
 
 
-def align(encoders: Sequence[Encoder]) -> tuple[Encoder, list[Callable[[Features], Features]]]:
-    """One encoder that knows every store's categories, and for each store the map of its features into that one.
+def align(encoders: Sequence[Encoder]) -> tuple[Encoder, list[Translation]]:
+    """One encoder with every store's columns, names and templates, and for each store the move of its features there.
 
-    The joint encoder is wider than the first if the vocabularies together need more slots.
+    Each shard reviews its own roles and meets its own late fields. A column counts if it does in any of them.
     """
-    state = encoders[0].state()
-    state["new_fields"] = list(dict.fromkeys(name for encoder in encoders for name in encoder.new_fields))
     for encoder in encoders[1:]:
         _check_same(encoders[0], encoder)
-    by_key = [{_key(column): column for column in encoder.columns} for encoder in encoders]
-    inputs, width = Encoder.from_state(state).inputs, 0
-    for column in inputs:
-        if column.role == "category":
-            column.vocabulary = list(dict.fromkeys(name for own in by_key for name in own[_key(column)].vocabulary))
-            column.size = max(column.size, len(column.vocabulary) + 1)
-        column.start, width = width, width + column.size
-    joint = Encoder(inputs, state["metric"], state["scale"], state["new_fields"])
-    return joint, [functools.partial(_move, *_sources(joint, own)) for own in by_key]
-
-
-def _key(column: Column) -> tuple[str, str]:
-    return column.name, column.role
+    versions: dict[tuple, list[Column]] = {}
+    for column in (column for encoder in encoders for column in encoder.inputs):
+        apart = column.role if column.role == "presence" or column.untyped else ""
+        versions.setdefault((column.name, apart), []).append(column)
+    inputs = with_slots([max(found, key=lambda each: (each.size > 0, each.is_key)) for found in versions.values()])
+    memories = {
+        column.name: Key.merged([each.memories[column.name] for each in encoders if column.name in each.memories])
+        for column in inputs
+        if column.is_key
+    }
+    joint = Encoder(inputs, encoders[0].options, memories)
+    joint.late.values = {name: [] for encoder in encoders for name in encoder.late.values}
+    return joint, [Translation(encoder, joint) for encoder in encoders]
 
 
 def _check_same(first: Encoder, other: Encoder) -> None:
     for option in ("metric", "scale"):
         if (mine := getattr(first, option)) != (theirs := getattr(other, option)):
             raise StoreError(f"The stores cannot be combined: {option} is {mine!r} in one and {theirs!r} in another.")
-    forms = [{column.name: _form(column) for column in encoder.columns} for encoder in (first, other)]
-    for name in forms[0] | forms[1]:
+    forms = [
+        {each.name: _form(each) for each in encoder.inputs if each.role != "presence"} for encoder in (first, other)
+    ]
+    inputs = first.inputs + other.inputs
+    changed = {column.name for column in inputs if column.since or column.waiting}
+    for name in (column.name for column in inputs if column.size and column.name not in changed):
         mine, theirs = (form.get(name, "no feature") for form in forms)
-        if mine != theirs:
+        if mine != theirs and {mine, theirs} != {"category", "context"}:
             raise StoreError(
                 f"The stores cannot be combined: column {name!r} is {mine} in one and {theirs} in another. {_ADVICE}"
             )
@@ -55,23 +55,6 @@ def _form(column: Column) -> str:
         return "empty in warm-up"
     if column.knee:
         return f"transformed about {column.origin!r} with a knee of {column.knee!r}"
-    return f"a vector of {column.size}" if column.role == "vector" else column.role
-
-
-def _sources(joint: Encoder, own: dict[tuple[str, str], Column]) -> tuple[np.ndarray, np.ndarray]:
-    """For each joint slot, a store's slot, and whether that is the same thing or only a slot of the same column."""
-    source, same = np.empty(joint.width, np.int64), np.ones(joint.width, bool)
-    for column in joint.columns:
-        theirs = own[_key(column)]
-        if column.role == "category":
-            slots = {name: slot for slot, name in enumerate(theirs.vocabulary)}
-            found = np.array([slots.get(name or "", -1) for name in column.categories[:-1]] + [theirs.size - 1])
-            source[column.slots], same[column.slots] = theirs.start + np.maximum(found, 0), found >= 0
-        else:
-            source[column.slots] = theirs.start + np.arange(column.size)
-    return source, same
-
-
-def _move(source: np.ndarray, same: np.ndarray, features: Features) -> Features:
-    mean, ssd, present = (array.take(source, axis=1) for array in features.arrays[1:])
-    return Features(features.weight, mean * same, ssd * same, present)
+    if column.templated:
+        return "known by its templates"
+    return {"vector": f"a vector of {column.size}", "ignored": "no feature"}.get(column.role, column.role)

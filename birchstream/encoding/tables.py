@@ -1,7 +1,6 @@
-"""Whole tables: flattening structs, stacking batches of different shapes, and showing rows as text."""
+"""Whole tables: flattening structs, and stacking batches of different shapes."""
 
-import json
-import math
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from birchstream.encoding.sparse import dense, is_sparse_vector
 from birchstream.errors import DataError
+from birchstream_connectors import cells
+from birchstream_connectors.cells import TEXT
 from birchstream_connectors.limits import MAX_COLUMNS
 
 MAX_DEPTH = 64
-MAX_RAW_LENGTH = 16_384
 
-TEXT = pa.large_string()
 _STAND_INS = {pa.string_view().id: TEXT, pa.binary_view().id: pa.large_binary(), pa.float16().id: pa.float32()}
 
 
@@ -48,7 +48,7 @@ def flat_names(schema: pa.Schema) -> list[str]:
             if name in siblings:
                 raise DataError(f"More than one column is named {name!r}. Rename one of them.")
             siblings.add(name)
-            if pa.types.is_struct(field.type):
+            if pa.types.is_struct(field.type) and not is_sparse_vector(field.type):
                 visit(field.type, f"{name}.", depth + 1)
             else:
                 names[name] = None
@@ -63,6 +63,9 @@ def flatten(table: pa.Table) -> pa.Table:
     """The table with the columns that `flat_names` lists. A field `b` of `a` and a column `a.b` are one column."""
     count = len(table)
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        for place, field in enumerate(table.schema):
+            if is_sparse_vector(field.type):
+                table = table.set_column(place, field.name, dense(field.name, table.column(place).combine_chunks()))
         table = table.flatten()
     names = table.column_names
     if not names:
@@ -119,17 +122,20 @@ def _ordinary(kind: pa.DataType, depth: int = 0, *, timeless: bool = False) -> p
 
 
 def as_text(values: pa.Array) -> pa.Array:
-    """Plain values as text that reads back to the same values."""
-    if pa.types.is_timestamp(values.type) and values.type.tz:
-        values = values.cast(pa.timestamp(values.type.unit, "UTC"))
-    elif pa.types.is_floating(values.type):
-        values = values.cast(pa.float64())
-    elif pa.types.is_duration(values.type):
-        values = pa.array(seconds(values), from_pandas=True)
-    try:
+    """Plain values as text that reads back to the same values. Bytes that are text stay so."""
+    if is_text(values.type):
         return values.cast(TEXT)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return pa.array([cell if cell is None else _json(cell) for cell in _python(values)], TEXT)
+    if pa.types.is_floating(values.type):
+        values = values.cast(pa.float64())
+    elif pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return values.cast(TEXT)
+    return cells.as_text(values)
+
+
+def has_decimal_commas(field: pa.Field) -> bool:
+    """Whether a reader has marked a column of text as coming from a file that writes decimal commas."""
+    return (field.metadata or {}).get(b"decimal") == b","
 
 
 def seconds(values: pa.Array) -> np.ndarray:
@@ -143,17 +149,31 @@ def seconds(values: pa.Array) -> np.ndarray:
 def stack(tables: Sequence[pa.Table]) -> pa.Table:
     """The tables' rows as one flat table. A column whose types have nothing in common becomes text."""
     pieces: dict[str, dict[int, pa.Array]] = {}
+    commas: dict[str, set[int]] = {}
     for number, table in enumerate(tables):
-        for name, values in zip(flat_names(table.schema), flatten(table).columns, strict=True):
-            pieces.setdefault(name, {})[number] = plain(values)
-    columns = {}
+        flat_names(table.schema)  # Checks the limits.
+        flat = flatten(table)
+        for field, values in zip(flat.schema, flat.columns, strict=True):
+            pieces.setdefault(field.name, {})[number] = plain(values)
+            if has_decimal_commas(field):
+                commas.setdefault(field.name, set()).add(number)
+    columns, marked = [], {name for name, numbers in commas.items() if numbers == pieces[name].keys()}
     for name, found in pieces.items():
+        found |= {number: _with_points(found[number]) for number in commas.get(name, ()) if name not in marked}
         same = dict(zip(found, _of_one_type(list(found.values())), strict=True))
         kind = next(iter(same.values())).type
-        columns[name] = pa.concat_arrays(
-            [same[number] if number in same else pa.nulls(len(table), kind) for number, table in enumerate(tables)]
-        )
-    return pa.table(columns) if columns else _no_columns(sum(map(len, tables)))
+        parts = [same[number] if number in same else pa.nulls(len(table), kind) for number, table in enumerate(tables)]
+        field = pa.field(name, kind, metadata={"decimal": ","} if name in marked else None)
+        columns.append((field, pa.concat_arrays(parts)))
+    if not columns:
+        return _no_columns(sum(map(len, tables)))
+    return pa.table([values for _, values in columns], schema=pa.schema(field for field, _ in columns))
+
+
+def _with_points(text: pa.Array) -> pa.Array:
+    """Numbers with decimal commas written with points, to stand beside those of another file."""
+    numbers = pc.match_substring_regex(text, r"^\PL*\d\PL*$")
+    return pc.if_else(numbers, pc.replace_substring(pc.replace_substring(text, ".", ""), ",", "."), text)
 
 
 def _no_columns(count: int) -> pa.Table:
@@ -162,6 +182,8 @@ def _no_columns(count: int) -> pa.Table:
 
 def _of_one_type(arrays: list[pa.Array]) -> list[pa.Array]:
     """The arrays in the narrowest type that holds all their values."""
+    if len(arrays) == 1:
+        return arrays
     kinds = list(dict.fromkeys(array.type for array in arrays if array.null_count < len(array))) or [arrays[0].type]
     try:
         kind = pa.unify_schemas([pa.schema([("", kind)]) for kind in kinds], promote_options="permissive").types[0]
@@ -170,37 +192,16 @@ def _of_one_type(arrays: list[pa.Array]) -> list[pa.Array]:
         return [as_text(array) for array in arrays]
 
 
-def take(table: pa.Table, indices: np.ndarray) -> pa.Table:
-    """Some rows of a table, flat. Arrow's own `take` refuses view types."""
-    table = flatten(table)
-    return pa.table([plain(values).take(indices) for values in table.columns], names=table.column_names)
+def rows_of(values: pa.Array | pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
+    """Some cells of a column, made plain. Arrow's own `take` refuses view types."""
+    if isinstance(values, pa.ChunkedArray) and values.num_chunks == 1:
+        values = values.chunk(0)
+    try:
+        return plain(values.take(rows))
+    except pa.ArrowNotImplementedError:
+        return plain(values).take(rows)
 
 
-def raw_rows(table: pa.Table, indices: np.ndarray, limit: int = 10_000) -> pa.Array:
-    """The rows at `indices` as JSON text, cut to `MAX_RAW_LENGTH` characters. Null after the first `limit`."""
-    shown = take(table, np.asarray(indices[:limit], np.int64))
-    columns = {name: _python(plain(values)) for name, values in zip(shown.column_names, shown.columns, strict=True)}
-    rows = [
-        _json({name: cells[row] for name, cells in columns.items()})[:MAX_RAW_LENGTH]
-        for row in range(min(limit, len(indices)))
-    ]
-    return pa.concat_arrays([pa.array(rows, pa.string()), pa.nulls(len(indices) - len(rows), pa.string())])
-
-
-def _python(values: pa.Array) -> list[Any]:
-    # Python's datetime holds neither nanoseconds nor years past 9999.
-    kind = _ordinary(values.type, timeless=True)
-    return (as_text(values) if is_temporal(values.type) else values.cast(kind)).to_pylist()
-
-
-def _json(value: Any) -> str:
-    return json.dumps(_finite(value), ensure_ascii=False, default=str)
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no infinity and no NaN, so they are written as text."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+def timeless(kind: pa.DataType) -> pa.DataType:
+    """The type with text in place of times, at any depth."""
+    return _ordinary(kind, timeless=True)

@@ -29,16 +29,16 @@ _DIRECTIVES = {
     "M": r"(?P<minute>\d\d)",
     "S": r"(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?",
     "p": r"(?P<half>[ap])\.?m\.?",
-    "z": r"(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>[01]?\d|2[0-3]):?(?P<zone_minute>[0-5]\d)?)?(?: utc)?",
+    "z": r"(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>[01]?\d|2[0-3]):?(?P<zone_minute>[0-5]\d)?)?(?: utc)?",
     "a": r"[a-z]+",
     "%": "%",
 }
 _SYNONYMS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%S.%f": "%S", "%S,%f": "%S", "%B": "%b", "%I": "%H", "%A": "%a"}
 _SYNONYMS |= {"%e": "%d", "%Z": "%z"}
-_CLOCK = r"(?:(?:[t_:]|,?\s+)%H:%M(?::%S)?\s*(?:%p)?)?\s*%z"
+_CLOCK = r"(?:(?:[t_:]|,?\s+(?:@ |at )?)%H:%M(?::%S)?[\s\x{202f}]*(?:%p)?)?\s*%z"
 
 SPELLINGS = {
-    "ISO 8601": "%Y[-/.]%m[-/.]%d" + _CLOCK,
+    "ISO 8601": "%Y[-/.]%m[-/.]%d" + _CLOCK + r"(?:(?P<zone_name>\[)[\w/+-]+\])?",
     "ISO 8601 without dashes": r"%Y(?P<month>\d\d)(?P<day>\d\d)(?:[t _-]?(?P<hour>\d\d):?%M(?::?%S)?)?%z",
     "day.month.year": r"%d\.%m\.%Y" + _CLOCK,
     "day/month/year": "%d[-/]%m[-/]%Y" + _CLOCK,
@@ -83,7 +83,8 @@ def times(values: pa.Array | pa.ChunkedArray, spelling: str = "") -> np.ndarray:
     if pa.types.is_date(values.type):
         values = values.cast(pa.timestamp("ms"))
     if pa.types.is_timestamp(values.type):
-        return _from_ticks(values.view(pa.int64()).fill_null(NO_TIME).to_numpy(), values.type.unit)
+        ticks = values.view(pa.int64()).fill_null(NO_TIME) if values.null_count else values.view(pa.int64())
+        return _from_ticks(ticks.to_numpy(), values.type.unit)
     if spelling and spelling not in (*_MICROSECONDS, "ISO 8601"):
         text = cells.trimmed(values)
         return _or_else(spelled(text, spelling), text, "ISO 8601")
@@ -115,6 +116,8 @@ def _from_ticks(ticks: np.ndarray, unit: str) -> np.ndarray:
     if unit == "ns":
         return np.where(ticks == NO_TIME, NO_TIME, ticks // 1000)
     factor = int(_MICROSECONDS[unit])
+    if len(ticks) and FIRST // factor <= ticks.min() and ticks.max() <= LAST // factor:
+        return ticks * factor
     return np.where((ticks >= FIRST // factor) & (ticks <= LAST // factor), ticks * factor, NO_TIME)
 
 
@@ -159,4 +162,5 @@ def spelled(text: pa.Array, spelling: str) -> np.ndarray:
     zone = (number("zone_hour") * 60 + number("zone_minute")) * np.where(says("sign", "-"), -1, 1)
     minutes = (days.astype(np.int64) * 24 + hour) * 60 + minute - zone
     read = (minutes * 60 + second) * 10**6 + number("fraction")
+    real &= ~says("zone_name", "[") | says("sign", "+") | says("sign", "-") | says("utc", "z")
     return np.where(real & (read >= FIRST) & (read <= LAST), read, NO_TIME)

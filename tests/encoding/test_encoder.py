@@ -8,6 +8,7 @@ import pytest
 
 from birchstream.encoding import ColumnOptions, Encoder, align, raw_rows, stack
 from birchstream.errors import StoreError
+from birchstream.history.columns import pack, unpack
 from birchstream.tree.features import Features
 
 
@@ -19,10 +20,6 @@ def learn(encoder, columns):
     encoded = encoder.encode(pa.table(columns))
     encoded.commit()
     return encoded
-
-
-def center(encoder, rows):
-    return encoder.describe(Features.of_rows(rows).whole)[0][0].as_py()
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -74,7 +71,7 @@ def test_columns_match_by_name():
     encoder = infer({"a": [1], "b": [2]})
     assert learn(encoder, {"b": [0.5], "c": [9], "a": [3]}).rows.tolist() == [[3, 0.5]]
     np.testing.assert_array_equal(learn(encoder, {"a": [4], "c": [9]}).rows, [[4, np.nan]])
-    assert encoder.new_fields == ["c"]
+    assert encoder.context == ["c"]
     assert learn(encoder, pa.table({"a": [1, 2]}).select([])).rejected.tolist() == [0, 1]
 
 
@@ -87,48 +84,25 @@ def test_a_struct_that_arrives_as_text_is_still_read():
         "column 'geo': '7' is not an object, as in the other rows",
         "column 'geo.in': '6' is not an object, as in the other rows",
     ]
-    assert encoder.new_fields == []
-
-
-@pytest.mark.parametrize("size", [1, 7, 300])
-@pytest.mark.parametrize("form", ["text", "dictionary", "padded"])
-def test_slots_go_in_row_order_then_overflow(size, form):
-    names = [f"n{number}" for number in np.random.default_rng(0).integers(0, 30, 300)]
-    dictionary = sorted(set(names))
-    values = {
-        "text": pa.array(names),
-        "dictionary": pa.DictionaryArray.from_arrays([dictionary.index(name) for name in names], dictionary),
-        "padded": pa.array([f" {name} " for name in names]),
-    }[form]
-    encoder = infer({"kind": ["first"]})
-    rows = np.vstack([learn(encoder, {"kind": values[at : at + size]}).rows for at in range(0, 300, size)])
-    order = list(dict.fromkeys(["first", *names]))
-    assert encoder.columns[0].categories == [*order[:15], "(other)"]
-    np.testing.assert_array_equal(rows, np.eye(16)[[min(order.index(name), 15) for name in names]])
+    assert encoder.context == []
 
 
 def test_only_a_commit_of_accepted_rows_changes_the_encoder():
-    encoder = infer({"kind": ["a"], "x": [1.0], "ts": ["2026-01-01"]})
-    before = encoder.state()
-    batch = {"kind": ["bad", "b", None], "x": [np.inf, 1, 1], "new": [1, 2, 3]}
+    encoder = infer({"kind": ["a"], "x": [1.0], "ts": ["2026-01-01"], "line": ["up"]}, roles={"line": "text"})
+    before = encoder.state(), pack(encoder.memory())
+    batch = {"kind": ["bad", "b", None], "x": [np.inf, 1, 1], "line": ["no", "disk 1 full", ""], "new": [1, 2, 3]}
     predicted = encoder.encode(pa.table(batch), learn=False)
     predicted.commit()
     encoded = encoder.encode(pa.table(batch | {"ts": ["2026-01-01"] * 3}))
-    assert encoder.state() == before
-    np.testing.assert_array_equal(predicted.rows[:, :16], [np.eye(16)[1], [np.nan] * 16])
+    assert encoder.state() == before[0]
+    assert pack(encoder.memory()).equals(before[1], check_metadata=True)
     encoded.commit()
-    restored = Encoder.from_state(json.loads(json.dumps(encoder.state())))
-    assert (restored.columns[0].vocabulary, restored.new_fields, restored.time_column) == (["a", "b"], ["new"], "ts")
-
-
-@pytest.mark.parametrize("empty", [pa.nulls(2), pa.array(["", "n/a"])])
-@pytest.mark.parametrize(
-    ("later", "expected"),
-    [([1.0, 2.0], 1.5), (["oops", "2", "4"], 3), ([True, False], 0.5), (["a", "a"], [{"value": "a", "share": 1}])],
-)
-def test_a_column_that_was_empty_takes_what_comes(empty, later, expected):
-    encoder = infer({"late": empty, "x": [1, 0]})
-    assert center(encoder, learn(encoder, {"late": later, "x": [0] * len(later)}).rows)["late"] == expected
+    np.testing.assert_array_equal(predicted.rows, encoded.rows)
+    assert np.isnan(encoded.rows[1]).tolist() == [True] * 8 + [False] + [True] * 8
+    restored = Encoder.from_state(json.loads(json.dumps(encoder.state())), unpack(pack(encoder.memory())))
+    assert restored.names_of(0, [*restored.hashes_of("kind", "bad"), *encoded.keys[0]]) == [None, "b", None]
+    assert restored.templates()["template"].to_pylist() == ["disk <*> full"]
+    assert (restored.context, restored.time_column) == (["new"], "ts")
 
 
 @pytest.mark.parametrize("metric", ["cosine", "correlation"])
@@ -156,24 +130,26 @@ def test_centres_and_spreads_are_in_the_users_terms():
     encoder = infer(columns, roles={"size": "log"})
     features = Features.of_rows(learn(encoder, columns).rows).whole
     middle, spread = (part[0].as_py() for part in encoder.describe(features))
-    kinds = [{"value": "a", "share": pytest.approx(0.75)}, {"value": "b", "share": pytest.approx(0.25)}]
     typical = pytest.approx(1e4, rel=0.1)
-    assert middle == {"x": 2, "size": typical, "flag": pytest.approx(0.25), "kind": kinds, "v": [1, 1], "none": None}
-    assert [spread[name] for name in ("x", "size", "kind")] == pytest.approx([1, 49_500, 0.375])
+    assert middle == {"x": 2, "size": typical, "flag": pytest.approx(0.25), "v": [1, 1], "none": None}
+    assert [spread[name] for name in ("x", "size")] == pytest.approx([1, 49_500])
     assert len(encoder.describe(features[:0])[0]) == 0
 
 
-def test_shards_align_by_name():
+def test_shards_align_by_name_and_keep_their_names_and_templates():
     shards = [
-        {"kind": [f"n{number}" for number in range(12)], "x": np.arange(12.0)},
-        {"x": np.arange(12.0) * 2, "kind": [f"n{number}" for number in range(19, 7, -1)]},
+        {"kind": [f"n{number}" for number in range(12)], "x": np.arange(12.0), "line": ["job 1 done"] * 12},
+        {"line": ["disk 2 full"] * 12, "x": np.arange(12.0) * 2, "kind": [f"n{number}" for number in range(19, 7, -1)]},
     ]
-    encoders = [infer(shard, roles={"kind": "category"}) for shard in shards]
+    encoders = [infer(shard, roles={"kind": "category", "line": "text"}) for shard in shards]
+    rows = [learn(encoder, shard).rows for shard, encoder in zip(shards, encoders, strict=True)]
     joint, maps = align(encoders)
-    for shard, encoder, move in zip(shards, encoders, maps, strict=True):
-        moved = move(Features.of_rows(learn(encoder, shard).rows))
-        np.testing.assert_array_equal(moved.mean, learn(joint, shard).rows)
+    for shard, own, move in zip(shards, rows, maps, strict=True):
+        moved, encoded = move(Features.of_rows(own)), joint.encode(pa.table(shard), learn=False)
+        np.testing.assert_array_equal(moved.mean, encoded.rows)
         assert (moved.present == 1).all()
+        assert joint.names_of(0, encoded.keys[0]) == shard["kind"]
+    assert sorted(joint.templates()["template"].to_pylist()) == ["disk <*> full", "job <*> done"]
 
 
 @pytest.mark.parametrize(

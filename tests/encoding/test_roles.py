@@ -44,9 +44,10 @@ def roles(table, **options):
 
 
 def test_inferred_roles(events):
-    left_out = dict.fromkeys(["birthday", "row", "request", "userId", "hash", "tags"], "ignored")
+    left_out = dict.fromkeys(["birthday", "row", "request", "hash", "tags"], "context")
     assert roles(events) == left_out | {
         "created": "time",
+        "userId": "category",
         "far": "numeric",
         "bytes": "numeric",
         "status_code": "category",
@@ -73,7 +74,7 @@ def test_text_and_batching_give_the_same_encoder_and_rows(events):
 
 def test_options_override_roles(events):
     chosen = roles(events, features=["row", "userId", "geo", "birthday"], ignore=["geo.city"])
-    used = {name: role for name, role in chosen.items() if role != "ignored"}
+    used = {name: role for name, role in chosen.items() if role not in ("context", "ignored")}
     assert used == {
         "created": "time",
         "birthday": "numeric",
@@ -83,7 +84,7 @@ def test_options_override_roles(events):
     }
     told = roles(events, roles={"status_code": "numeric", "cached": "category"}, time="birthday", weight="bytes")
     assert [told[name] for name in ("status_code", "cached", "birthday", "created", "bytes")] == [
-        *("numeric", "category", "time", "ignored", "weight")
+        *("numeric", "category", "time", "context", "weight")
     ]
 
 
@@ -126,7 +127,7 @@ def test_only_heavy_tails_are_transformed():
 
 def test_a_frames_index_is_left_out():
     frame = pd.DataFrame({"x": [1.5, 2.5, 0.5], "kind": pd.Categorical(["a", "b", "a"])}, index=[7, 3, 9])
-    assert roles(pa.table(frame)) == {"x": "numeric", "kind": "category", "__index_level_0__": "ignored"}
+    assert roles(pa.table(frame)) == {"x": "numeric", "kind": "category", "__index_level_0__": "context"}
 
 
 def test_a_counter_counts_when_it_is_all_there_is():
