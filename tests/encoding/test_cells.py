@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from birchstream.encoding import ColumnOptions, Encoder
+from birchstream.encoding import ColumnOptions, Encoder, stack
 from birchstream.errors import DataError, OptionError
 
 VALUES = np.round(np.random.default_rng(0).normal(0, 3000, 200), 2)
@@ -39,6 +39,9 @@ def german(value):
         "{}%".format,
         german,
         lambda value: german(value) + " €",
+        lambda value: german(value) + "\u00a0€",
+        lambda value: german(abs(value)) + "-" * bool(value < 0),
+        lambda value: str(value) if value < 0 else f'{{"$numberDouble": "{value}"}}',
         lambda value: german(value) + "kg",
         lambda value: german(value).replace(".", "\u00a0"),
         lambda value: f"{value:,.2f}".replace(",", "'"),
@@ -206,3 +209,44 @@ def test_a_spreadsheet_s_days_are_not_taken_for_seconds_or_a_feature(named):
     with pytest.raises(DataError, match="--time-format serial"):
         encode(columns, **named)
     assert encode(columns, **named, time_format="serial").times.tolist() == MICROSECONDS
+
+
+def test_a_comma_in_a_column_of_decimal_points_is_read_only_if_its_file_says_how():
+    encoder = Encoder.infer(pa.table({"x": [0.5, 4.25]}), ColumnOptions())
+    unmarked = encoder.encode(pa.table({"x": ["5,007", "1,234.5"]}))
+    assert unmarked.rows.tolist() == [[1234.5]]
+    assert "decimal mark or a thousands separator" in unmarked.reasons[0].as_py()
+    marked = pa.table([["5,007"]], pa.schema([pa.field("x", pa.string(), metadata={"decimal": ","})]))
+    assert encoder.encode(marked).rows.tolist() == [[5.007]]
+    assert encode(stack([marked, marked])).rows.tolist() == [[5.007]] * 2
+    assert encode(stack([pa.table({"x": [0.5]}), marked])).rows.tolist() == [[0.5], [5.007]]
+
+
+def spark_vectors(rows):
+    kinds = {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+    return pa.array(rows, pa.struct(kinds))
+
+
+def test_spark_s_vectors_are_made_dense():
+    rows = [
+        (0, 4, [1, 3], [5, 6]),
+        (1, None, None, [1, 2, 3, 4]),
+        None,
+        (0, 4, [], []),
+        (0, 4, [4], [1]),
+        (0, 4, [], [1]),
+    ]
+    encoded = encode({"v": spark_vectors(rows), "x": [0] * 6})
+    np.testing.assert_array_equal(encoded.rows[:, :4], [[0, 5, 0, 6], [1, 2, 3, 4], [np.nan] * 4, [0] * 4])
+    assert encoded.rejected.tolist() == [4, 5]
+    with pytest.raises(DataError, match="sparse vectors of 262,144"):
+        encode({"v": spark_vectors([(0, 2**18, [1], [1])])})
+
+
+def test_a_prediction_says_why_a_row_does_not_fit():
+    encoder = Encoder.infer(pa.table({"latency_ms": [1.0], "v": [[1, 2]]}), ColumnOptions())
+    rows = pa.table({"latncy_ms": [9, None, None], "v": [[1, 2], [1, 2, 3], [1, 2]], "other": [1, 1, 1]})
+    assert encoder.encode(rows, learn=False).reasons.to_pylist() == [
+        "column 'latency_ms' is missing, and the row has the unknown field 'latncy_ms'",
+        "column 'v': '[1,2,3]' is not a list of 2 finite numbers: it has 3",
+    ]

@@ -8,12 +8,9 @@ import pytest
 
 from birchstream.encoding import ColumnOptions, Encoder, align, raw_rows, stack
 from birchstream.errors import StoreError
-from birchstream.history.columns import pack, unpack
+from birchstream.store.packing import pack, unpack
 from birchstream.tree.features import Features
-
-
-def infer(columns, **options):
-    return Encoder.infer(pa.table(columns), ColumnOptions(**options))
+from tests.encoding.feeding import infer
 
 
 def learn(encoder, columns):

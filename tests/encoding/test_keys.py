@@ -10,6 +10,7 @@ from birchstream.encoding import cells
 from birchstream.encoding.codes import codes_of
 from birchstream.encoding.hashing import hashed, hashes_of
 from birchstream.encoding.names import Names
+from tests.encoding import feeding
 
 
 def learned(values, size=None, names=None):
@@ -21,7 +22,7 @@ def learned(values, size=None, names=None):
 
 
 def numbered(prefix, numbers):
-    return pa.array(np.char.add(prefix, np.asarray(numbers).astype(str)))
+    return pa.array(feeding.numbered(prefix, numbers))
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
