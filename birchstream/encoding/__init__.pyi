@@ -10,4 +10,5 @@ from .privacy import is_ignored as is_ignored
 from .shards import align as align
 from .source_times import event_times as event_times
 from .tables import stack as stack
+from .translate import Translation as Translation
 from .translate import translation as translation

@@ -43,9 +43,13 @@ def open_objects(
 
 
 def holds_records(text: pa.Array, has_fields: bool) -> bool:
-    """Whether cells are JSON objects with few keys between them: most cells, or any if other rows show fields."""
+    """Whether cells are JSON objects with few keys between them: most cells, or any if other rows show fields.
+
+    MongoDB's `{"$numberLong": "5"}` is a number.
+    """
     braces = pc.mean(pc.starts_with(pc.ascii_ltrim_whitespace(text), "{")).as_py() or 0
-    return braces > (0 if has_fields else 0.5) and 0 < len(_fields(text)[0]) <= _MOST_FIELDS
+    names = _fields(text)[0] if braces > (0 if has_fields else 0.5) else {}
+    return len(names) <= _MOST_FIELDS and not all(name.startswith("$number") for name in names)
 
 
 def _fields(text: pa.Array) -> tuple[dict[str, pa.Array], pa.Array]:

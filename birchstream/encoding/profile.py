@@ -7,7 +7,7 @@ import numpy as np
 from birchstream._kernels.jit import inline, kernel, readonly
 from birchstream.tree.features import Features
 
-_TAIL = 0.01
+_TAIL = 0.015
 """The share of a column's weight, at each end, that may be outliers."""
 _ATOM = 0.04
 """A value is an atom if it holds this share of the weight that lies off the commonest value."""

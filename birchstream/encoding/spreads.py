@@ -15,6 +15,8 @@ _FLAG_STEP = 3.0
 """A flag's step, squared, in units."""
 _DOUBT = 10.0
 """A spread within groups that rests on this many entries is believed by half."""
+_FAR, _MOST_FAR = 4.5, 0.02
+"""Entries so many deviations from their group, up to this share of the weight, are left out of its spread."""
 _WIDEST_GROUPS = 0.03
 """The share of the weight whose spread is capped, so that scattered junk does not set a column's unit."""
 
@@ -22,10 +24,15 @@ _WIDEST_GROUPS = 0.03
 class Spreads:
     """The variances of some entries' columns. Inside, entries are centred, span about one and weigh one in all."""
 
-    def __init__(self, features: Features, one_hot: np.ndarray) -> None:
+    def __init__(self, features: Features, coded: np.ndarray) -> None:
         low, high, middle, mode, grain = profile(features)
+        # Far entries would be groups of their own, and ordinary groups would be cut up on the way to them.
+        measured = np.isnan(mode) & ~coded
+        outside = (np.abs(features.mean - (low + high) / 2) > high - low) & measured & (features.present > 0)
+        if 0 < features.weight[far := outside.any(axis=1)].sum() <= _MOST_FAR * features.weight.sum():
+            features = features[~far]
         variance, weight = features.variance, features.weight.sum()
-        span = np.where(one_hot, 1.0, high - low)
+        span = np.where(coded, 1.0, high - low)
         if not span.all():
             farthest = (np.abs(features.mean - middle) * (features.present > 0) + np.sqrt(variance)).max(axis=0)
             span = np.where(span > 0, span, farthest)
@@ -34,16 +41,18 @@ class Spreads:
         mean, share = (drawn_in - middle) / span, features.present / weight
         variance = np.minimum(variance * (drawn_in == features.mean), 1e20 * span**2) / span**2
         self._entries = Features(features.weight / weight, mean, share * variance, share)
-        self._whole, self._span, self._one_hot = self._entries.whole, span, one_hot
-        self._floor = np.where(one_hot, 2.0, (grain / span) ** 2) * DISCRETE_FLOOR
+        self._whole, self._span, self._coded = self._entries.whole, span, coded
+        self._variance, self._measured = variance, measured
+        self._floor = np.where(coded, 2.0, (grain / span) ** 2) * DISCRETE_FLOOR
         # The least share of an entry's rows that can be off the mode, given their mean and variance.
         gap = np.square(mean - (mode - middle) / span)
         self._off_mode = np.where(np.isnan(mode), 1, gap / np.maximum(gap + variance, 1e-300)) * (share > 0)
         self.total = self._whole.variance[0] * span**2
 
     def within_groups(self, *, deep: bool = False) -> np.ndarray:
-        """Each column's squared unit, or zero if it varies too rarely to tell. For a one-hot slot, its variance."""
+        """Each column's squared unit, or zero if it varies too rarely to tell. For a slot of a code, its variance."""
         labels = find_groups(self._entries, self._floor, deep=deep)
+        labels = self._without_far_entries(labels)
         groups = self._entries.pooled(labels)
         present, total = np.maximum(self._whole.present[0], 1e-300), self._whole.variance[0]
         # Rows on a column's mode say little of its unit: a flag's follows from its step, however rare the flag is.
@@ -56,7 +65,19 @@ class Spreads:
         units = np.maximum(within ** (1 - doubt) * overall**doubt, self._floor)
         units *= np.clip(rarity / RARE, _RAREST_BOOST**-2, 1)
         units[(rarity < RARE) & (off_entries.sum(axis=0) < 2 * _DOUBT)] = 0
-        return np.where(self._one_hot, groups.ssd.sum(axis=0) / present, units) * self._span**2
+        return np.where(self._coded, groups.ssd.sum(axis=0) / present, units) * self._span**2
+
+    def _without_far_entries(self, labels: np.ndarray) -> np.ndarray:
+        """The labels, with -1 for a few entries that lie far from their group in some measurement."""
+        entries, groups = self._entries, self._entries.pooled(labels)
+        within = groups.ssd.sum(axis=0) / np.maximum(groups.present.sum(axis=0), 1e-300) + self._floor
+        sharpness = np.divide(1, within, out=np.zeros(len(within)), where=self._measured & (within > 1e-12))
+        squares = (np.square(entries.mean - groups.mean[labels]) + self._variance) * (entries.present > 0)
+        distance = (squares * sharpness).max(axis=1)
+        far = np.flatnonzero(distance > _FAR**2)
+        far = far[np.argsort(-distance[far], kind="stable")]
+        labels[far[np.cumsum(entries.weight[far]) <= _MOST_FAR]] = -1
+        return labels
 
 
 def _sums(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
