@@ -29,7 +29,7 @@ _GAP = " '\u2019\u00a0\u202f"
 _BLANK = r"[\s\x{a0}\x{202f}\x{2009}]*"
 _SYMBOL = rf"{_BLANK}[$€£¥₹%]{_BLANK}"
 _EXTENDED_JSON = r'^\{\s*"\$number\w+"\s*:\s*"([^"]*)"\s*\}$'
-_LIKE_A_NUMBER = r'^\PL*\d(?:[eE][+-]?\d+)?\PL*[A-Za-zµ°/]*$|^\{\s*"\$number'
+_LIKE_A_NUMBER = r'^[^A-Za-z]*\d(?:[eE][+-]?\d+)?[^A-Za-z]*[A-Za-zµ°/]*$|^\{\s*"\$number'
 EITHER_MARK = r"^[^\d.,]*[1-9]\d{0,2},\d{3}[^\d.,]*$"
 """A number whose comma may be a decimal mark or a thousands separator."""
 
@@ -140,4 +140,6 @@ def names(values: pa.Array) -> pa.Array:
     """Read category names. A whole number has one name, whether it came as 7, 7.0 or "7.0"."""
     text = pc.utf8_normalize(pc.utf8_ltrim_whitespace(as_text(values)), "NFC")
     text = trimmed(pc.utf8_slice_codeunits(text, 0, MAX_NAME_LENGTH), NO_NAME)
+    if not pc.ends_with(text, ".0").true_count:
+        return text
     return pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")

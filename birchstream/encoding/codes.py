@@ -9,7 +9,7 @@ from statistics import NormalDist
 import numpy as np
 
 from birchstream._kernels import simd
-from birchstream._kernels.jit import kernel, readonly
+from birchstream._kernels.jit import kernel
 from birchstream.encoding.hashing import NULL, mixed
 
 CODE_SLOTS = simd.WIDE_LANES
@@ -20,13 +20,13 @@ _QUANTILES = np.array([round(NormalDist().inv_cdf((number + 0.5) / 256), 3) for 
 
 def codes_of(hashes: np.ndarray) -> np.ndarray:
     codes = np.empty((len(hashes), CODE_SLOTS))
-    write_codes(hashes, codes, 0)
+    write_codes(np.array(hashes, np.int64), codes, 0)
     return codes
 
 
 def write_codes(hashes: np.ndarray, rows: np.ndarray, start: int) -> bool:
     """Write each hash's code to its row from the slot `start` on, NaN for a null. Return whether there is a null."""
-    return _write(readonly(hashes, np.int64), rows, start)
+    return _write(hashes, rows, start)
 
 
 @kernel

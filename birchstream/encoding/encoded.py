@@ -116,7 +116,7 @@ class Encoded:
 
     def _accept_rows_with_other_values(self, found: np.ndarray) -> None:
         """A row without numbers counts if it has a key, or a field that may become a feature."""
-        if len(empty := np.flatnonzero(found == rows.EMPTY)):
+        if len(empty := (found == rows.EMPTY).nonzero()[0]):
             found[empty[self.keys[:, empty].any(axis=0)]] = rows.FINE
             for name in self.plan.waiting if self._learn else ():
                 if not is_ignored(name, self._encoder.options):

@@ -24,7 +24,7 @@ _HIGH_BITS, _CASE_BITS = -0x7F7F7F7F7F7F7F80, 0x2020202020202020
 _NULL_WORDS = tuple(int.from_bytes(name.encode(), "little") | _CASE_BITS for name in cells.NO_NAME if name)
 _LONGEST_NULL_WORD = max(map(len, cells.NO_NAME))
 _LONGEST_NAME = cells.MAX_NAME_LENGTH
-_SPACE, _MINUS, _POINT, _ZERO = b" -.0"
+_SPACE, _MINUS, _POINT, _ZERO, _NINE = b" -.09"
 
 
 class Values(NamedTuple):
@@ -127,7 +127,7 @@ def _of_text(address: int, length: int, tidy: bool) -> int:
     if not tidy:
         end = byte(address, length - 1)
         untidy = (seen & _HIGH_BITS) != 0 or min(byte(address, 0), end) <= _SPACE
-        untidy |= length > 2 and end == _ZERO and byte(address, length - 2) == _POINT
+        untidy |= length > 2 and byte(address, 0) <= _NINE and end == _ZERO and byte(address, length - 2) == _POINT
         if untidy or (length <= _LONGEST_NULL_WORD and (last | _CASE_BITS) in _NULL_WORDS):
             return _UNTIDY
     return mixed(state ^ last) | 2

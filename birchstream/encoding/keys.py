@@ -23,7 +23,8 @@ def key_values(column: Column, values: pa.Array | pa.ChunkedArray) -> Values:
     if column.templated:
         lines = plain(values)
         lines = lines if is_text(lines.type) else as_text(lines)
-        filled = cells.mask(pc.binary_length(lines).cast(pa.bool_()))
+        lengths = pc.binary_length(lines)
+        filled = (lengths.fill_null(0) if lines.null_count else lengths).to_numpy() > 0
         if len(lines) - lines.null_count > np.count_nonzero(filled):
             lines = pc.if_else(filled, lines, None)
         return Values(lines, None, filled * np.int64(_NOT_YET_MINED))

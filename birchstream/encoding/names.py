@@ -52,12 +52,13 @@ class Names:
 
     def texts(self, hashes: np.ndarray) -> list[str | None]:
         """Each hash's name; None for a null and for a value that is neither frequent nor recent."""
+        hashes, which = np.unique(hashes, return_inverse=True)
         buckets = _bucket(hashes)
         matches = (self._facts[buckets, _HASH] == hashes[:, None]) & (hashes != NULL)[:, None]
         known = matches.any(axis=1)
         found = np.full(len(hashes), None, object)
         found[known] = cells.names(self._spelled(buckets[known], matches[known].argmax(axis=1))).to_pylist()
-        return list(found)
+        return list(found[which])
 
     def forget_before(self, time: int) -> None:
         buckets, ways = np.nonzero((self._facts[:, _HASH] != NULL) & (self._facts[:, _SEEN] < time))

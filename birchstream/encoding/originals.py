@@ -3,18 +3,20 @@
 import contextlib
 import json
 import math
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pydantic_core
 
 from birchstream.encoding.tables import as_text, flatten, is_temporal, rows_of, timeless
 
 MAX_RAW_LENGTH = 16_384
 """A longer cell is cut, and so is a rejected row."""
 
-_to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+_LIKE_JSON = re.compile(r'[\s\[]*\{\s*"')
 
 
 def originals(
@@ -23,12 +25,16 @@ def originals(
     """Some rows of a flat table. A null is written only in the columns that are `always` shown, because whether a batch
     has any other depends on its other rows. Ignored fields are left out of lists, maps and JSON text too.
     """
-    records: list[dict[str, Any]] = [{} for _ in rows]
-    for name, values in columns.items():
-        shown = name in always
-        for record, cell in zip(records, _cells(name, rows_of(values, rows), is_ignored), strict=True):
-            if shown or cell is not None:
-                record[name] = cell
+    picks = pa.array(rows, pa.int64())
+    taken = {name: rows_of(values, picks) for name, values in columns.items()}
+    cells = _floats(taken, pa.float32()) | _floats(taken, pa.float64())
+    lists = [cells[name] if name in cells else _cells(name, values, is_ignored) for name, values in taken.items()]
+    records = [dict(zip(taken, row, strict=True)) for row in zip(*lists, strict=True)] or [{}] * len(rows)
+    for name, found in zip(taken, lists, strict=True):
+        if name not in always and None in found:
+            for record in records:
+                if record[name] is None:
+                    del record[name]
     return list(map(_to_json, records))
 
 
@@ -40,20 +46,35 @@ def raw_rows(table: pa.Table, indices: np.ndarray, limit: int = 10_000) -> pa.Ar
     return pa.array([row[:MAX_RAW_LENGTH] for row in rows] + [None] * (len(indices) - len(rows)), pa.string())
 
 
+def _to_json(value: Any) -> str:
+    return pydantic_core.to_json(value, fallback=str, bytes_mode="base64", inf_nan_mode="null").decode()
+
+
+def _floats(columns: dict[str, pa.Array], kind: pa.DataType) -> dict[str, list[Any]]:
+    """The cells of all columns of one type of float, as `_number` writes them. NaN is a null."""
+    names = [name for name, values in columns.items() if values.type == kind]
+    if not names:
+        return {}
+    joint = pa.concat_arrays([columns[name] for name in names])
+    joint = joint.cast(pa.string()).cast(pa.float64()) if kind == pa.float32() else joint  # 0.1, and not 0.100000001
+    values = joint.to_numpy(zero_copy_only=False)
+    cells, whole = values.astype(object), (values == np.rint(values)) & (np.abs(values) < 2**53)
+    cells[whole], cells[np.isnan(values)] = values[whole].astype(np.int64), None
+    cells[np.isinf(values)] = values[np.isinf(values)].astype(str)
+    return dict(zip(names, cells.reshape(len(names), -1).tolist(), strict=True))
+
+
 def _cells(name: str, values: pa.Array, is_ignored: Callable[[str], bool]) -> list[Any]:
     kind = values.type
     if is_temporal(kind):
         return as_text(values).to_pylist()  # Python's datetime holds neither nanoseconds nor years past 9999.
-    if pa.types.is_floating(kind):
-        exact = values.cast(pa.string()).cast(pa.float64()) if kind == pa.float32() else values
-        return [cell if cell is None else _number(cell) for cell in exact.to_pylist()]
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return values.to_pylist()
     if pa.types.is_nested(kind):
         cells = [_without(cell, name, is_ignored) for cell in values.cast(timeless(kind)).to_pylist()]
         return [cell if len(text := _to_json(cell)) <= MAX_RAW_LENGTH else text[:MAX_RAW_LENGTH] for cell in cells]
     return [
-        cell and (_scrubbed(cell, name, is_ignored) if cell[-1] in "}]" else cell)[:MAX_RAW_LENGTH]
+        cell and (_scrubbed(cell, name, is_ignored) if "{" in cell else cell)[:MAX_RAW_LENGTH]
         for cell in as_text(values).to_pylist()
     ]
 
@@ -66,9 +87,10 @@ def _number(value: float) -> Any:
 
 
 def _scrubbed(text: str, name: str, is_ignored: Callable[[str], bool]) -> str:
-    with contextlib.suppress(ValueError, RecursionError):
-        if text.lstrip()[0] in "{[" and (kept := _without(cell := json.loads(text), name, is_ignored)) != cell:
-            return _to_json(kept)
+    if _LIKE_JSON.match(text):
+        with contextlib.suppress(ValueError, RecursionError):
+            if (kept := _without(cell := json.loads(text), name, is_ignored)) != cell:
+                return json.dumps(kept)
     return text
 
 

@@ -16,11 +16,15 @@ from birchstream_connectors.limits import MAX_COLUMNS
 
 MAX_DEPTH = 64
 
+_PLAIN = {
+    kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.timestamp("s"), pa.string(), TEXT)
+}
+"""The commonest types, which need no other test."""
 _STAND_INS = {pa.string_view().id: TEXT, pa.binary_view().id: pa.large_binary(), pa.float16().id: pa.float32()}
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    return kind.id in (pa.lib.Type_STRING, pa.lib.Type_LARGE_STRING)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -86,6 +90,8 @@ def either(first: pa.Array | pa.ChunkedArray, second: pa.Array | pa.ChunkedArray
 def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The same values in one array of an ordinary type: no dictionary, view, run or extension."""
     kind = values.type
+    if kind.id in _PLAIN and (isinstance(values, pa.Array) or values.num_chunks == 1):
+        return values if isinstance(values, pa.Array) else values.chunk(0)
     if isinstance(values, pa.ChunkedArray):
         chunks = [plain(chunk) for chunk in values.chunks or [pa.nulls(0, kind)]]
         return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
@@ -172,7 +178,7 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
 
 def _with_points(text: pa.Array) -> pa.Array:
     """Numbers with decimal commas written with points, to stand beside those of another file."""
-    numbers = pc.match_substring_regex(text, r"^\PL*\d\PL*$")
+    numbers = pc.match_substring_regex(text, r"^[^A-Za-z]*\d[^A-Za-z]*$")
     return pc.if_else(numbers, pc.replace_substring(pc.replace_substring(text, ".", ""), ",", "."), text)
 
 
@@ -192,7 +198,7 @@ def _of_one_type(arrays: list[pa.Array]) -> list[pa.Array]:
         return [as_text(array) for array in arrays]
 
 
-def rows_of(values: pa.Array | pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
+def rows_of(values: pa.Array | pa.ChunkedArray, rows: np.ndarray | pa.Array) -> pa.Array:
     """Some cells of a column, made plain. Arrow's own `take` refuses view types."""
     if isinstance(values, pa.ChunkedArray) and values.num_chunks == 1:
         values = values.chunk(0)

@@ -6,6 +6,7 @@ from birchstream.encoding.valleys import find_groups
 from birchstream.tree.features import Features
 
 _FEWEST_VALUES = 30
+_SHARES = np.array([0.01, 0.25, 0.5, 0.75, 0.99])
 _LONG_TAIL = 8.0
 """A tail's length in interquartile ranges, to the 99th percentile. A Gaussian has 1.7 and an exponential 3.6."""
 _FAR_ABOVE = 9.0
@@ -15,20 +16,26 @@ _FAR_ABOVE = 9.0
 def log_knee(values: np.ndarray) -> float:
     """A knee at the origin that leaves nearly all values on the logarithmic part."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    return float(np.quantile(sizes, 0.05, method="lower")) if len(sizes) else 1.0
+    return _below(np.sort(sizes), 0.05) if len(sizes) else 1.0
+
+
+def _below(ranked: np.ndarray, share: float) -> float:
+    """A quantile of sorted values, rounded down to one of them. NumPy's takes a hundred times as long."""
+    return float(ranked[int(share * (len(ranked) - 1))])
 
 
 def bend(values: np.ndarray) -> tuple[float, float]:
     """The origin and knee for a sample of finite values. A knee of zero means no transform."""
     if len(values) < _FEWEST_VALUES:
         return 0.0, 0.0
-    low, first, middle, third, high = np.quantile(values, [0.01, 0.25, 0.5, 0.75, 0.99], method="nearest").tolist()
-    sizes = np.sort(values[values > 0])
+    ranked = np.sort(values)
+    low, first, middle, third, high = ranked[np.rint(_SHARES * (len(values) - 1)).astype(np.int64)].tolist()
+    sizes = ranked[ranked > 0]
     if low >= 0 and len(sizes) >= _FEWEST_VALUES and _widths_grow(sizes):
         return 0.0, log_knee(values)
     if low >= 0 and _spans_magnitudes(sizes):
         # Among many zeros a low knee would open a gap above them, and make a cluster of the rest.
-        origin, knee = 0.0, float(np.quantile(sizes, np.clip(np.mean(values == 0), 0.05, 0.5), method="lower"))
+        origin, knee = 0.0, _below(sizes, min(max(float(np.mean(values == 0)), 0.05), 0.5))
     elif max(high - middle, middle - low) > _LONG_TAIL * (third - first) > 0:
         origin, knee = middle, third - first
     else:
@@ -62,7 +69,7 @@ def _spans_magnitudes(sizes: np.ndarray) -> bool:
     """Whether sorted positive values reach far above their median."""
     if len(sizes) < _FEWEST_VALUES // 3:
         return False
-    middle, top = np.median(sizes), sizes[-2 - len(sizes) // 100]
+    middle, top = (sizes[len(sizes) // 2] + sizes[(len(sizes) - 1) // 2]) / 2, sizes[-2 - len(sizes) // 100]
     # Counts and sizes with a few huge values will bring larger ones. Among measurements, those are outliers.
     counts = np.all(sizes == np.rint(sizes)) and middle > 2 * log_knee(sizes)
     return bool(top > _FAR_ABOVE * middle or (counts and sizes[-2] > 2 * _FAR_ABOVE * middle))

@@ -116,8 +116,6 @@ def _from_ticks(ticks: np.ndarray, unit: str) -> np.ndarray:
     if unit == "ns":
         return np.where(ticks == NO_TIME, NO_TIME, ticks // 1000)
     factor = int(_MICROSECONDS[unit])
-    if len(ticks) and FIRST // factor <= ticks.min() and ticks.max() <= LAST // factor:
-        return ticks * factor
     return np.where((ticks >= FIRST // factor) & (ticks <= LAST // factor), ticks * factor, NO_TIME)
 
 
