@@ -1,5 +1,6 @@
-"""Time `Encoder.encode` on one thread, against stacking the same numeric columns with NumPy."""
+"""Time encoding and committing batches on one thread, against stacking the same numeric columns with NumPy."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,10 @@ def best_seconds(task: Callable[[pa.Table], Any], batches: list[pa.Table]) -> fl
     return min(runs) / len(batches)
 
 
+def encode_and_commit(encoder: Encoder, batch: pa.Table) -> None:
+    encoder.encode(batch).commit()
+
+
 def tables() -> dict[str, pa.Table]:
     random, rows = np.random.default_rng(0), 200_000
 
@@ -42,6 +47,9 @@ def tables() -> dict[str, pa.Table]:
         ),
         "a list of 384 float64": pa.table({"v": list(random.random((3 * BATCH, 384)))}),
         "3 categories": pa.table(words),
+        "a number and a million customers": pa.table(
+            {"x": random.random(rows), "customer": [f"customer-{each}" for each in random.integers(10**6, size=rows)]}
+        ),
         "a number as text": pa.table({"x": pa.array(random.normal(size=rows)).cast(pa.string())}),
         "a number with a decimal comma": pa.table({"x": [f"{x:.4f}".replace(".", ",") for x in random.random(BATCH)]}),
         "a number and an ISO time": pa.table({"x": random.random(rows), "ts": moments.cast(pa.string())}),
@@ -56,7 +64,8 @@ def main() -> None:
     for name, table in tables().items():
         encoder = Encoder.infer(table, ColumnOptions())
         batches = [table.slice(start, BATCH) for start in range(0, len(table), BATCH)]
-        ours, fixed = best_seconds(encoder.encode, batches), best_seconds(encoder.encode, [table[:1]] * 50)
+        learn = functools.partial(encode_and_commit, encoder)
+        ours, fixed = best_seconds(learn, batches), best_seconds(learn, [table[:1]] * 50)
         peer = ""
         if set(table.schema.types) == {pa.float64()}:
             peer = f"{best_seconds(lambda batch: np.column_stack(batch.columns), batches) / BATCH * 1e9:,.0f}"

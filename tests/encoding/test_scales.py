@@ -122,3 +122,34 @@ def test_categories_that_agree_make_clusters():
     names = np.array(list("abcd"))
     columns = {key: names[np.where(random.random(ROWS) < 0.9, TRUTH, random.integers(0, 4, ROWS))] for key in "pqrst"}
     assert agreement(pa.table(columns | {"noise": UNRELATED["normal"]}), TRUTH, 4) > 0.95
+
+
+@pytest.mark.parametrize("far", [30, 3000])
+def test_a_percent_of_far_rows_in_bursts_leaves_the_units_as_they_are(far):
+    matrix = BLOBS[:2000] * [1, 30]
+    bursts = np.repeat(np.random.default_rng(0).normal(0, far, (5, 2)), 4, axis=0) * [1, 30]
+    assert scales_of(np.vstack([matrix, matrix[:20] + bursts])) == pytest.approx(scales_of(matrix), rel=0.03)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rounding_is_no_spread():
+    values = np.where(np.arange(3000) % 100 == 99, 0.1 + 0.2, 0.3)
+    assert 1 / scales_of(np.column_stack([values, BLOBS[:3000, 0]]))[0] == pytest.approx(0.03)
+    with Engine() as engine:
+        assert engine.ingest(table_of(BLOBS[:3000], z=values))["group"].null_count == 3000
+
+
+@pytest.mark.parametrize("count", [2, 4, 8])
+def test_one_gaussian_and_an_unrelated_category_are_one_cluster(count):
+    random = np.random.default_rng(count)
+    with Engine() as engine:
+        engine.ingest(table_of(random.normal(size=(ROWS, 2)), kind=random.choice(list("abcdefgh"[:count]), ROWS)))
+        assert len(engine.clusters().table) == 1
+
+
+@pytest.mark.parametrize("shared", [0, 1, 4])
+def test_two_event_types_with_a_field_each_are_two_clusters(shared):
+    random = np.random.default_rng(shared)
+    paid = random.random(ROWS) < 0.4
+    own = {"eur": pa.array(random.normal(50, 9, ROWS), mask=~paid), "ms": pa.array(random.normal(size=ROWS), mask=paid)}
+    assert agreement(table_of(random.normal(size=(ROWS, shared)), **own), paid, "auto") == 1
