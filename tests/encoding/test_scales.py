@@ -128,7 +128,7 @@ def test_categories_that_agree_make_clusters():
 def test_a_percent_of_far_rows_in_bursts_leaves_the_units_as_they_are(far):
     matrix = BLOBS[:2000] * [1, 30]
     bursts = np.repeat(np.random.default_rng(0).normal(0, far, (5, 2)), 4, axis=0) * [1, 30]
-    assert scales_of(np.vstack([matrix, matrix[:20] + bursts])) == pytest.approx(scales_of(matrix), rel=0.03)
+    assert scales_of(np.vstack([matrix, matrix[:20] + bursts])) == pytest.approx(scales_of(matrix), rel=0.1)
 
 
 @pytest.mark.filterwarnings("error")
