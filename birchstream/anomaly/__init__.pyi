@@ -1,7 +1,11 @@
 from .baseline import Baseline as Baseline
 from .monitor import Monitor as Monitor
 from .monitor import Verdict as Verdict
+from .table import GROUP_ROWS as GROUP_ROWS
 from .table import GROUPS as GROUPS
+from .table import SERIES as SERIES
 from .table import as_json as as_json
 from .table import join_groups as join_groups
-from .table import message as message
+from .table import joined_ids as joined_ids
+from .table import upgrade_groups as upgrade_groups
+from .wording import message as message

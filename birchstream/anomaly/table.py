@@ -1,18 +1,19 @@
-"""Groups as data: their Arrow schema, their JSON, their one-line message, and the joining of shards' groups."""
+"""The records that the monitor leaves: groups, their rows and the series, as Arrow tables and as JSON."""
 
 import json
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 import pyarrow as pa
 
-from birchstream.units.digits import number
+from birchstream.anomaly.wording import message
 
-MOST_EXAMPLES = 5
+MOST_EXAMPLES = MOST_REASONS = MOST_WHERE = 5
+KINDS = ("unusual", "shift", "surge", "drop", "silence")
 
 _TIME = pa.timestamp("us", "UTC")
-_SAME_PLACE = 0.2
+_TIMES = ("first_seen", "opened_at", "last_seen", "closed_at")
 _SAME_TIME = timedelta(seconds=30)
 
 
@@ -47,18 +48,41 @@ def _schema(value: pa.DataType) -> pa.Schema:
             "first_seen": _TIME,
             "last_seen": _TIME,
             "state": pa.string(),
-            "reasons": pa.list_(pa.struct(reason)),
+            "reasons": pa.list_(pa.struct(reason | {"of": pa.string()})),
             "examples": pa.list_(pa.struct({"position": pa.string(), "row": value})),
-            "place": pa.string(),
+            "opened_at": _TIME,
+            "closed_at": _TIME,
+            "kind": pa.string(),
+            "severity": pa.float64(),
+            "where": pa.list_(pa.struct({"column": pa.string(), "value": pa.string(), "share": pa.float64()})),
         }
     )
 
 
 pa.register_extension_type(_Value())
 GROUPS = _schema(_Value())
-"""A row for each group. `place` is JSON that only `join_groups` reads."""
+"""A row for each group. A reason is `of` a column's `value`, of its share of `nulls`, or of the `rate` of rows a second
+(or their `share` of the stream, if it has no event times)."""
 _STORED = _schema(pa.string())
 _NO_GROUPS = pa.Table.from_batches([], GROUPS)
+
+GROUP_ROWS = pa.schema({"group": pa.int64(), "time": _TIME, "position": pa.string(), "row": pa.string()})
+"""The rows that are kept of each group. `row` is JSON text."""
+
+MEASURE = pa.struct({"name": pa.string(), "count": pa.float32(), "mean": pa.float64(), "deviation": pa.float32()})
+SERIES = pa.schema(
+    {
+        "time": _TIME,
+        "step": pa.int64(),
+        "column": pa.string(),
+        "value": pa.string(),
+        "rows": pa.float64(),
+        "measures": pa.list_(MEASURE),
+    }
+)
+"""The rows from `time` until `step` microseconds later: those with `value` in `column`, or all if both are null.
+
+A measure's `count` leaves out nulls. Two rows may cover the same span, and then they add up."""
 
 
 def as_table(groups: list[dict[str, Any]]) -> pa.Table:
@@ -71,89 +95,99 @@ def as_table(groups: list[dict[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist([stored(group) for group in groups], _STORED).cast(GROUPS) if groups else _NO_GROUPS
 
 
+def upgrade_groups(table: pa.Table) -> pa.Table:
+    """Groups of store format 1, which were all of unusual rows, with today's fields."""
+    return as_table([upgraded(group) for group in table.to_pylist()])
+
+
+def upgraded(group: dict[str, Any]) -> dict[str, Any]:
+    """One group or alert of format 1. When it opened was not stored, so its first row stands in."""
+    named = [reason for reason in group["reasons"] if isinstance(reason["value"], str)]
+    return {key: value for key, value in group.items() if key != "place"} | {
+        "reasons": [reason | {"of": "value"} for reason in group["reasons"]],
+        "opened_at": group["first_seen"],
+        "closed_at": None if group["state"] == "open" else group["last_seen"],
+        "kind": "unusual",
+        "severity": 1.0,
+        "where": [{"column": reason["column"], "value": reason["value"], "share": None} for reason in named],
+    }
+
+
 def as_json(table: pa.Table) -> list[dict[str, Any]]:
     """The groups as plain JSON values, each with its message."""
     return [
-        {key: value for key, value in group.items() if key != "place"}
-        | {key: group[key].isoformat().replace("+00:00", "Z") for key in ("first_seen", "last_seen")}
+        group
+        | {key: group[key] and group[key].isoformat().replace("+00:00", "Z") for key in _TIMES}
         | {"count": int(group["count"]) if group["count"].is_integer() else group["count"], "message": message(group)}
         for group in table.to_pylist()
     ]
 
 
-def message(group: dict[str, Any]) -> str:
-    """One line about a group, given as a row of the table."""
-    told = [
-        f"{_shown(reason['column'])} {_shown(reason['value'], reason['usual'])} "
-        + ("(never seen)" if reason["never_seen"] else f"(usually {_shown(reason['usual'], reason['value'])})")
-        for reason in group["reasons"][:3]
-    ]
-    since: datetime = group["first_seen"].astimezone(UTC)
-    start = f"{since:%H:%M}" if since.date() == group["last_seen"].astimezone(UTC).date() else f"{since:%Y-%m-%d %H:%M}"
-    return f"{_shown(group['count'])} events since {start}: {', '.join(told)}"
-
-
 def join_groups(tables: Sequence[pa.Table], known: Collection[int] = ()) -> pa.Table:
-    """The groups of several shards, with those that overlap in time and space reported once.
+    """The groups of several shards, with each incident reported once.
 
     Group `g` of shard `s` gets the id `g * len(tables) + s`, and a joined group keeps the id of its earliest part,
     or of the earliest whose id is already `known`.
     """
-    if len(tables) == 1:
-        return tables[0]
-    parts = [
-        (shard, group | {"id": group["id"] * len(tables) + shard})
-        for shard, table in enumerate(tables)
-        for group in table.to_pylist()
-    ]
-    joined: list[dict[str, Any]] = []
-    current: list[tuple[dict[str, Any], dict[str, list[float]], dict[int, datetime]]] = []
-    for shard, part in sorted(parts, key=lambda each: (each[1]["first_seen"], each[1]["id"])):
-        place, since = json.loads(part["place"]), part["first_seen"]
-        current = [each for each in current if since - each[0]["last_seen"] <= _SAME_TIME]
-        # Two groups that one shard holds apart at the same time stay apart.
-        rivals = [each for each in current if shard not in each[2] or each[2][shard] < since]
-        unlike, best = min(((_unlikeness(place, each[1]), i) for i, each in enumerate(rivals)), default=(1.0, 0))
-        if unlike <= _SAME_PLACE:
-            group, _, ends = rivals[best]
-            _absorb(group, part)
-            ends[shard] = part["last_seen"]
-            if part["id"] in known and group["id"] not in known:
-                group["id"] = part["id"]
+    return tables[0] if len(tables) == 1 else as_table([group for group, _ in _joined(tables, known)])
+
+
+def joined_ids(tables: Sequence[pa.Table], known: Collection[int] = ()) -> dict[int, int]:
+    """For the id `g * len(tables) + s` of each shard's group, the id that `join_groups` reports it under."""
+    return {part: group["id"] for group, parts in _joined(tables, known) for part in parts}
+
+
+def _joined(tables: Sequence[pa.Table], known: Collection[int]) -> list[tuple[dict[str, Any], list[int]]]:
+    shards = len(tables)
+    parts = [g | {"id": g["id"] * shards + shard} for shard, table in enumerate(tables) for g in table.to_pylist()]
+    joined: list[tuple[dict[str, Any], list[int]]] = []
+    current: list[tuple[dict[str, Any], list[int]]] = []
+    for part in sorted(parts, key=lambda part: (part["first_seen"], part["id"])):
+        current = [(group, ids) for group, ids in current if part["first_seen"] - group["last_seen"] <= _SAME_TIME]
+        for group, ids in current:
+            # Two groups that one shard holds apart stay apart.
+            if all((part["id"] - other) % shards for other in ids) and _alike(group, part):
+                _absorb(group, part)
+                ids.append(part["id"])
+                if part["id"] in known and group["id"] not in known:
+                    group["id"] = part["id"]
+                break
         else:
-            joined.append(part)
-            current.append((part, place, {shard: part["last_seen"]}))
-    return as_table(joined)
+            joined.append((part, [part["id"]]))
+            current.append(joined[-1])
+    return joined
+
+
+def _alike(group: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether two groups name the same rows or, if they do not tell their rows apart, the same symptom."""
+    ours, theirs = ({(item["column"], item["value"]) for item in each["where"]} for each in (group, other))
+    if {column for column, _ in ours} & {column for column, _ in theirs}:
+        return bool(ours & theirs)
+    return bool(_symptoms(group) & _symptoms(other))
+
+
+def _symptoms(group: dict[str, Any]) -> set[tuple[str, str, Any]]:
+    """Each reason's column with its value or, for a number, its direction."""
+    return {
+        (
+            r["column"],
+            r["of"],
+            r["value"] > r["usual"] if {type(r["value"]), type(r["usual"])} == {float} else r["value"],
+        )
+        for r in group["reasons"]
+    }
 
 
 def _absorb(group: dict[str, Any], part: dict[str, Any]) -> None:
     if part["count"] > group["count"]:
-        group["reasons"] = part["reasons"]
+        group |= {key: part[key] for key in ("kind", "where", "reasons")}
     group["count"] += part["count"]
-    group["last_seen"] = max(group["last_seen"], part["last_seen"])
+    group |= {key: max(group[key], part[key]) for key in ("last_seen", "severity")}
+    group["opened_at"] = min(group["opened_at"], part["opened_at"])
+    group["closed_at"] = group["closed_at"] and part["closed_at"] and max(group["closed_at"], part["closed_at"])
     group["state"] = min(group["state"], part["state"], key=("open", "normal", "closed").index)
     group["examples"] = (group["examples"] + part["examples"])[:MOST_EXAMPLES]
 
 
-def _unlikeness(place: dict[str, list[float]], other: dict[str, list[float]]) -> float:
-    """As in `spots.py`, by the names of slots. A category that a place leaves out has no share in it."""
-    differing = blamed = 0.0
-    for key in place | other:
-        if key.startswith("category:") or (key in place and key in other):
-            (value, room, blame), (theirs, their_room, their_blame) = (p.get(key, (0, 0, 0)) for p in (place, other))
-            differing += max(blame, their_blame) * min((value - theirs) ** 2 / max(room, their_room), 1.0)
-            blamed += max(blame, their_blame)
-    return differing / blamed if blamed else 1.0
-
-
 def _text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def _shown(value: Any, beside: Any = None) -> str:
-    """A value on one line."""
-    if isinstance(value, str):
-        return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in value[:80])
-    if isinstance(value, float):
-        return number(value, beside if isinstance(beside, float) else None)
-    return _text(value)
