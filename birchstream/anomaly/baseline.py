@@ -28,8 +28,6 @@ _CORE_FLOOR = 0.3
 """The least share of a column's deviation that its core is taken to have."""
 _SPREAD_SHARE = 2.0
 """How much the neighbourhood's own variance adds to remoteness."""
-_CHOICE_VARIANCE = 100.0
-"""A category's share is no Gaussian: this widens its variance so that only about one row in a thousand is rare."""
 
 
 @dataclass(frozen=True)
@@ -74,11 +72,10 @@ class Baseline:
         deviation = np.sqrt(whole.variance[0])
         standard = np.where(choices, 0.5**0.5, _inverse(deviation))
 
-        table, columns = aligned((len(cells), 5, padded(width)), np.float64), np.zeros((1, 5, padded(width)))
+        table, columns = aligned((len(cells), 5, padded(width)), np.float64), np.zeros((1, 3, padded(width)))
         planes, overall = table[:, :, :width].transpose(1, 0, 2), columns[0, :, :width]
         planes[scoring.MEAN] = mean
-        overall[scoring.VOTE] = np.where(choices, 0.5, 1.0)  # A change of category moves two slots.
-        planes[scoring.SHARPNESS], overall[scoring.SLACK] = _local_spreads(cells, choices)
+        planes[scoring.SHARPNESS] = _sharpness(cells, choices)
 
         near, near_variance = _neighbourhoods(cells.weight, (mean - whole.mean) * standard, variance * standard**2)
         near = whole.mean + near * _inverse(standard)
@@ -161,19 +158,18 @@ def _core(leaves: Features) -> tuple[np.ndarray, np.ndarray]:
     return median, np.sqrt(((high - low) / 1.35) ** 2 + inside)
 
 
-def _local_spreads(cells: Features, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's inverse deviation in each column, and the variance of an ordinary cell."""
+def _sharpness(cells: Features, choices: np.ndarray) -> np.ndarray:
+    """Each cell's inverse deviation in each column. It is 0 for keys, whose rare values are left to their series."""
     whole = cells.whole
     freedom = np.maximum(cells.present - 1, 0)
     pooled = cells.ssd.sum(axis=0) / np.maximum(freedom.sum(axis=0), 1)
     # In few dimensions the cells are far smaller than the clusters, so each gets some spread of a cell 32 times as big.
     dimensions = max(int(np.count_nonzero((whole.ssd[0] > 0) & ~choices)), 1)
     growth = min(32, max(len(cells) / 4, 1)) ** (2 / dimensions)
-    wider = np.where(choices, pooled, np.minimum(growth * pooled, whole.variance[0])) / 4
+    wider = np.minimum(growth * pooled, whole.variance[0]) / 4
     variance = (cells.ssd + 4 * pooled) / (freedom + 4) + wider
-    floor = np.where(choices, 1e-4, 1e-4 * whole.variance[0] + (1e-12 * whole.mean[0]) ** 2 + 1e-280)
-    variance *= np.where(choices, _CHOICE_VARIANCE, 1.0)
-    return (whole.present > 0) / np.sqrt(variance + floor), np.maximum(pooled, wider) + floor
+    floor = 1e-4 * whole.variance[0] + (1e-12 * whole.mean[0]) ** 2 + 1e-280
+    return ((whole.present > 0) & ~choices) / np.sqrt(variance + floor)
 
 
 @one_blas_thread()

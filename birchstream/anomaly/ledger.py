@@ -1,157 +1,163 @@
-"""The groups' books: the kernel's arrays, and beside them what only Python keeps about each group."""
+"""The open groups: new signals join one or open one, and a group closes when its last signal has ended."""
 
+import dataclasses
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from birchstream.anomaly import explain
-from birchstream.anomaly.bursts import Strays
-from birchstream.anomaly.groups import CONTINUES, MOST_OPEN, TALLY, Groups, find_over
-from birchstream.anomaly.spots import VALUE, blank_spots, compare
-from birchstream.anomaly.table import MOST_EXAMPLES, as_json, as_table
+from birchstream.anomaly import arrays as at
+from birchstream.anomaly.groups import MOST_ROWS, Group
+from birchstream.anomaly.habits import Habits
+from birchstream.anomaly.recent import Piece, Recent
+from birchstream.anomaly.rules import Rules
+from birchstream.anomaly.signals import Signal, new_signal, refreshed
+from birchstream.anomaly.table import GROUP_ROWS, as_json, as_table
+from birchstream.anomaly.tracker import Tracker
 from birchstream.encoding.encoder import Encoder
 
-_HABIT = 8
-"""The burst that opens a group in one place for this many times is normal."""
-_PLACED = 32
-"""How many of the latest strays keep their source position, in case they turn out to be a group's examples."""
+MOST_OPEN = 64
+_MOST_ENDED = 64
+"""How many signals that have ended a group keeps: those with the most evidence."""
 
 
-@dataclass
 class Ledger:
-    """`notes` and `backgrounds` have an item for each open group, in the order of `groups`."""
+    def __init__(self, encoder: Encoder, tracker: Tracker, next_id: int = 0) -> None:
+        self.encoder, self.tracker, self.next_id = encoder, tracker, next_id
+        self.recent = Recent(sum(max(column.size, 1) if column.role == "vector" else 1 for column in encoder.inputs))
+        self.open: list[Group] = []
+        self.habits = Habits()
+        self.closed: list[dict[str, Any]] = []
+        self.closed_rows: list[dict[str, Any]] = []
+        self.alerts: list[dict[str, Any]] = []
+        """Those not yet handed on."""
 
-    encoder: Encoder
-    groups: Groups
-    strays: Strays
-    tallies: np.ndarray
-    backgrounds: np.ndarray
-    past: np.ndarray
-    """The spots at which the latest groups opened, and in `repeats` how many have opened at each."""
-    repeats: np.ndarray
-    notes: list[dict[str, Any]] = field(default_factory=list)
-    positions: list[str] = field(default_factory=list)
-    closed: list[dict[str, Any]] = field(default_factory=list)
+    def hear(self, rules: Rules, now: int, on_flag: Callable[[int, bool], None]) -> None:
+        """Take in the signals that the kernel has raised or ended. `on_flag` is told when flagged rows begin or last."""
+        tracker, arrays = self.tracker, self.tracker.arrays
+        tracker.tally["news"] = 0
+        for group in self.open:
+            group.signals = [refreshed(tracker, signal) for signal in group.signals]
+            for signal in group.signals:
+                if signal.live and (state := arrays.watches[signal.series, signal.watch]["state"]) >= at.ENDED:
+                    tracker.calm(signal.series, signal.watch)
+                    signal.live, group.lasted = False, bool(group.lasted or state == at.LASTED)
+                    if signal.flagged and state == at.LASTED:
+                        on_flag(signal.hash, False)
+        busy = arrays.used[arrays.series["signals"][arrays.used] > 0]
+        raised = [(int(busy[place]), int(which)) for place, which in np.argwhere(arrays.watches["state"][busy] == at.RAISED)]
+        alerting: list[Group] = []
+        for signal in sorted((self._signal(*watch) for watch in raised), key=lambda signal: -signal.evidence):
+            arrays.watches[signal.series, signal.watch]["state"] = at.GROUPED
+            if signal.flagged:
+                on_flag(signal.hash, True)
+            alerting += self._place(signal, rules, now)
+        for group in self.open if raised else ():
+            if group in alerting or not group.rows:
+                self._keep_earlier_rows(group)
+        self.alerts += [self.alert("opened", group.described(None)) for group in alerting]
+        self.close_ended(now)
 
-    @classmethod
-    def empty(cls, encoder: Encoder) -> "Ledger":
-        width = encoder.width
-        arrays = np.zeros(1, TALLY), np.zeros((0, 3, width)), blank_spots(0, width), np.zeros(0, np.int64)
-        return cls(encoder, Groups.empty(width), Strays.empty(width), *arrays)
+    def close_ended(self, now: int) -> None:
+        """Close the groups with no live signal and, if there are too many, the stalest."""
+        stalest = sorted(self.open, key=lambda group: max(signal.rise for signal in group.signals))[:-MOST_OPEN]
+        for group in list(self.open):
+            if group in stalest or not any(signal.live for signal in group.signals):
+                self.close(group, now)
+        series = self.tracker.arrays.series
+        series["group"][self.tracker.arrays.used] = at.NOBODY
+        for group in self.open:
+            for signal in group.cover():
+                if signal.live:
+                    series[signal.series]["group"], series[signal.series]["lead"] = group.id, signal.watch
 
-    @property
-    def open(self) -> np.ndarray:
-        return self.groups.log[: len(self.notes)]
+    def close(self, group: Group, now: int) -> None:
+        for signal in group.signals:
+            if signal.live:
+                self.tracker.calm(signal.series, signal.watch)
+        self.open.remove(group)
+        self.habits.remember(group)
+        self.closed.append(group.described(now))
+        self.closed_rows += _rows_of(group)
+        self.alerts += [self.alert("closed", self.closed[-1])] if group.alerted else []
 
-    @property
-    def open_spots(self) -> np.ndarray:
-        return self.groups.spots[: len(self.notes)]
+    def keep_rows(self, piece: Piece, start: int, members: np.ndarray) -> None:
+        """Keep the rows of groups that have room. `members` has the group of each row of the piece from `start` on."""
+        for group in self.open:
+            if room := MOST_ROWS - len(group.rows):
+                group.rows += _texts(piece, start + np.flatnonzero(members == group.id)[:room])
 
-    @property
-    def free_strays(self) -> np.ndarray:
-        return self.strays.spots[self.strays.log["group"] < 0]
+    def alert(self, event: str, group: dict[str, Any]) -> dict[str, Any]:
+        """A group as it is sent out, which is without its context columns."""
+        (told,) = as_json(as_table([group]))
+        told["examples"] = [each | {"row": _without(each["row"], self.encoder.context)} for each in told["examples"]]
+        times = (told["first_seen"], told["opened_at"]) if self.tracker.tally["timed"] else ()
+        identity = ascii((event, told["id"], times, told["where"], told["reasons"], told["examples"]))
+        return {"key": hashlib.sha256(identity.encode()).hexdigest()[:24], "event": event} | told
 
-    @property
-    def habits(self) -> np.ndarray:
-        return self.repeats >= _HABIT
-
-    @property
-    def founders(self) -> np.ndarray:
-        """The spots of the last rows to open the group that the kernel has just opened."""
-        latest = self._latest(len(self.positions))
-        return self.strays.spots[latest[self.strays.log["group"][latest] == self.tallies[0]["opened"] - 1][-10:]]
-
-    def take_habits(self) -> np.ndarray:
-        """The spots of bursts that have come so often that they are normal."""
-        spots, rest = self.past[self.habits], ~self.habits
-        self.past, self.repeats = self.past[rest], self.repeats[rest]
-        return spots
-
-    def place_strays(self, count: int, position: Callable[[int], str], first_row: int) -> None:
-        """Note the positions of the `count` newest strays, from a batch that starts at `first_row` of the stream."""
-        rows = self.strays.log["row"][self._latest(min(count, _PLACED))] - first_row
-        self.positions = (self.positions + [position(row) for row in rows.tolist()])[-_PLACED:]
-
-    def announce(self, background: np.ndarray, lasting: dict[str, float]) -> dict[str, Any]:
-        """Enter the group that the kernel has just opened, and return its alert."""
-        group, latest = self.groups.log[len(self.notes)], self._latest(len(self.positions))
-        members = np.flatnonzero(self.strays.log["group"][latest] == group["id"])[:MOST_EXAMPLES]
-        rows = self.strays.spots[latest, VALUE, : self.encoder.width]
-        examples = [
-            {"position": self.positions[i], "row": explain.example(self.encoder.columns, rows[i])} for i in members
-        ]
-        self.notes.append(lasting | {"examples": examples, "habit": self._count_repeat() >= _HABIT})
-        self.backgrounds = np.concatenate([self.backgrounds, background[None]])
-        alert = as_json(as_table([self.describe(len(self.notes) - 1, "open")]))[0]
-        identity = ascii((alert["id"], int(group["first_row"]), int(group["last_row"]), examples))
-        return {"key": hashlib.sha256(identity.encode()).hexdigest()[:24], "event": "opened"} | alert
-
-    def close_quiet(self, row: int, clock: int) -> None:
-        """Close the groups that had gone quiet when a row came."""
-        over = np.empty(len(self.notes), bool)
-        find_over(self.groups.log, row, clock, bool(self.tallies[0]["timed"]), over)
-        self.close(over, "closed")
-
-    def close(self, which: np.ndarray, state: str) -> None:
-        if which.any():
-            for place in np.flatnonzero(which).tolist():
-                self.closed.append(self.describe(place, "normal" if self.notes[place]["habit"] else state))
-            kept = np.flatnonzero(~which)
-            for array in self.groups[:2]:
-                array[: len(kept)] = array[kept]
-            self.notes, self.backgrounds = [self.notes[place] for place in kept], self.backgrounds[kept]
-            self.tallies["open"] = len(kept)
-
-    def describe(self, place: int, state: str) -> dict[str, Any]:
-        """An open group as a row of the table, in JSON values."""
-        spot, columns = self.groups.spots[place], self.encoder.columns
-        return {key: self.groups.log[place][key].item() for key in ("id", "count", "first_seen", "last_seen")} | {
-            "state": state,
-            "reasons": explain.reasons(columns, spot, self.backgrounds[place]),
-            "examples": self.notes[place]["examples"],
-            "place": explain.place(columns, spot),
-        }
-
-    def open_table(self) -> pa.Table:
-        return as_table([self.describe(place, "open") for place in range(len(self.notes))])
+    def unfinished(self) -> tuple[pa.Table, pa.Table]:
+        """The open groups as they now stand, and their rows."""
+        groups = [dataclasses.replace(g, signals=[refreshed(self.tracker, s) for s in g.signals]) for g in self.open]
+        rows = [row for group in groups for row in _rows_of(group)]
+        return as_table([group.described(None) for group in groups]), pa.Table.from_pylist(rows, GROUP_ROWS)
 
     def state(self) -> dict[str, Any]:
-        strays, held = self.strays, int(self.tallies[0]["strays"])
-        arrays = {"tally": self.tallies, "group_log": self.open, "stray_log": strays.log[:held]}
-        arrays = {name: array.view(np.int64) for name, array in arrays.items()}
-        arrays |= {"group_spots": self.open_spots, "stray_spots": strays.spots[:held], "backgrounds": self.backgrounds}
-        arrays |= {"known": strays.known, "known_share": strays.known_share, "past": self.past, "repeats": self.repeats}
-        lists = {"notes": list(self.notes), "positions": list(self.positions), "closed": list(self.closed)}
-        return {name: array.copy() for name, array in arrays.items()} | lists
+        plain = {"next_id": self.next_id, "alerts": list(self.alerts), "closed_rows": list(self.closed_rows)}
+        groups = [vars(group) | {"signals": [dict(vars(s)) for s in group.signals]} for group in self.open]
+        parts = {"open": groups, "closed": as_table(self.closed), "habits": dataclasses.asdict(self.habits)}
+        return plain | parts | {"recent": self.recent.state(int(self.tracker.tally["rows"]))}
 
-    @classmethod
-    def from_state(cls, encoder: Encoder, state: dict[str, Any]) -> "Ledger":
-        ledger = cls.empty(encoder)
-        groups, strays = ledger.groups, ledger.strays
-        for name, array in {"tally": ledger.tallies, "group_log": groups.log, "stray_log": strays.log}.items():
-            array.view(np.int64)[: len(state[name])] = state[name]
-        for name, array in {"group_spots": groups.spots, "stray_spots": strays.spots}.items():
-            array[: len(state[name])] = state[name]
-        ledger.strays = strays._replace(known=np.array(state["known"]), known_share=np.array(state["known_share"]))
-        ledger.backgrounds, ledger.past, ledger.repeats = (
-            np.array(state[k]) for k in ("backgrounds", "past", "repeats")
-        )
-        ledger.notes, ledger.positions, ledger.closed = (list(state[name]) for name in ("notes", "positions", "closed"))
-        return ledger
+    def load(self, state: dict[str, Any]) -> None:
+        self.next_id, self.alerts, self.closed_rows = state["next_id"], list(state["alerts"]), list(state["closed_rows"])
+        self.open = [
+            Group(**group | {"signals": [Signal(**signal) for signal in group["signals"]], "rows": list(group["rows"])})
+            for group in state["open"]
+        ]
+        self.closed, self.habits = state["closed"].to_pylist(), Habits(**state["habits"])
+        self.recent.load(state["recent"])
 
-    def _count_repeat(self) -> int:
-        """How many groups, with the one just opened, have opened where it did."""
-        spot = self.groups.spots[len(self.notes), None, :3]
-        same = compare(spot, self.past)[0] <= CONTINUES
-        count = int(self.repeats[same].max(initial=0)) + 1
-        self.past = np.concatenate([self.past[~same], spot])[-MOST_OPEN:]
-        self.repeats = np.append(self.repeats[~same], count)[-MOST_OPEN:]
-        return count
+    def _rows(self, number: int, which: int) -> list[tuple[Piece, np.ndarray]]:
+        series, first = self.tracker.arrays.series[number], self.tracker.arrays.watches[number, which]["onset_row"]
+        return self.recent.matching(series["key"], series["hash"], first, self.tracker.tally["rows"])
 
-    def _latest(self, count: int) -> np.ndarray:
-        """The places of the newest strays, oldest first."""
-        return (self.tallies[0]["strays"] - np.arange(count, 0, -1)) % len(self.strays.log)
+    def _signal(self, number: int, which: int) -> Signal:
+        return new_signal(self.tracker, self.encoder.columns, number, which, self._rows(number, which))
+
+    def _place(self, signal: Signal, rules: Rules, now: int) -> list[Group]:
+        """Put a signal in its group, and return that if it must now raise an alert."""
+        tick = int(self.tracker.ticks["number"])
+        routine = rules.habits and self.habits.is_routine(signal, self.open, bool(self.tracker.tally["timed"]))
+        group = next((group for group in reversed(self.open) if rules.joining and group.takes(signal, tick)), None)
+        if group is None or (group.alerted and routine and signal.rare):
+            self.open.append(group := Group(self.next_id, now, []))
+            self.next_id += 1
+        explained = any(signal.symptoms & other.symptoms and signal.rare == other.rare for other in group.signals)
+        ended = sorted((each for each in group.signals if not each.live), key=lambda each: -each.evidence)
+        group.signals = [each for each in group.signals if each.live] + ended[:_MOST_ENDED] + [signal]
+        if group.alerted or routine or (explained and not signal.rare):
+            return []
+        group.alerted, group.opened_at = True, now
+        return [group]
+
+    def _keep_earlier_rows(self, group: Group) -> None:
+        lead = group.cover()[0]
+        if lead.live and lead.kind != "silence":
+            group.rows = []
+            for piece, rows in self._rows(lead.series, lead.watch):
+                group.rows += _texts(piece, rows[: MOST_ROWS - len(group.rows)])
+
+
+def _texts(piece: Piece, rows: np.ndarray) -> list[list]:
+    return [list(row) for row in zip(piece.times[rows].tolist(), *piece.texts(rows), strict=True)] if len(rows) else []
+
+
+def _rows_of(group: Group) -> list[dict[str, Any]]:
+    return [{"group": group.id, "time": time, "position": position, "row": row} for time, position, row in group.rows]
+
+
+def _without(row: Any, columns: list[str]) -> Any:
+    if not isinstance(row, dict):
+        return None if columns else row
+    return {name: value for name, value in row.items() if name not in columns}

@@ -1,10 +1,8 @@
-"""The monitor: judges each row against a frozen baseline, and says when that baseline should be renewed.
+"""The monitor: judges each row against a frozen baseline, and each series against its own past.
 
-Every decision falls at a row count of the stream, so none depends on batches, threads or restarts.
+Every decision falls at a row of the stream, so none depends on batches, threads or restarts.
 """
 
-import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,21 +10,21 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream._kernels.jit import readonly
-from birchstream.anomaly import explain
-from birchstream.anomaly.admission import Admission, suspects
+from birchstream.anomaly import arrays as at
 from birchstream.anomaly.baseline import Along, Baseline
-from birchstream.anomaly.groups import MOST_OPEN, SECOND, follow
+from birchstream.anomaly.flags import Flags
+from birchstream.anomaly.following import follow
 from birchstream.anomaly.ledger import Ledger
-from birchstream.anomaly.schedule import Schedule
-from birchstream.anomaly.spots import VALUE
-from birchstream.anomaly.table import as_table
+from birchstream.anomaly.recorder import Recorder
+from birchstream.anomaly.rules import Rules
+from birchstream.anomaly.table import GROUP_ROWS, SERIES, as_table
+from birchstream.anomaly.tracker import Tracker
+from birchstream.encoding.batch import Batch
 from birchstream.encoding.encoder import Encoder
 from birchstream.tree.features import Features
 
-_ARRAYS = ("cells", "columns", "weight", "spread", "scale")
-_RAREST_CELL = 0.0005
-"""Rows of a rarer kind stay flagged. That opens no group at their usual rate, but does when they surge."""
-_NO_WEIGHTS = readonly(np.zeros(0))
+_ROW_SHARE, _TYPICAL_NOVELTY = 0.1, 0.35
+"""A metric row's score is mostly its series' novelty, scaled so that a typical one is about 1."""
 
 
 @dataclass(frozen=True)
@@ -37,179 +35,214 @@ class Verdict:
     cell: np.ndarray
     """Each row's nearest cell, or -1 for a flagged row."""
     alerts: list[dict[str, Any]]
-    """One for each group that opened."""
+    """One for each group that opened, and for each that closed."""
 
 
 class Monitor:
     """Scores and groups the rows of one stream. Call `calibrate` first, and again whenever `due`."""
 
-    baseline: Baseline
+    VERSION = 2
+    """Of `state`, which is a cache."""
+    rules = Rules()
 
     def __init__(self, encoder: Encoder, *, sensitivity: float = 1.0, timed: bool) -> None:
         self.encoder, self.sensitivity = encoder, sensitivity
-        self._ledger, self._schedule = Ledger.empty(encoder), Schedule()
-        self._tally["timed"] = timed
-        self._admission, width = Admission(encoder.columns), encoder.width
-        self._bent = np.repeat([column.knee > 0 for column in encoder.columns], [c.size for c in encoder.columns])
-        self._sample = np.zeros((min(max(2**18 // width, 128), 2048), width))
-        """Recent rows that were not flagged."""
-        self._seen = np.zeros(width, bool)
-        self._weighed = np.zeros(2)
-        """The undecayed weight of some rows, and their number."""
+        self._flags = Flags(encoder)
+        self._use(Tracker(encoder, timed))
+
+    @classmethod
+    def resumed(
+        cls,
+        encoder: Encoder,
+        sensitivity: float,
+        timed: bool,
+        open_groups: pa.Table,
+        next_id: int,
+        previous: "Monitor | None" = None,
+    ) -> "Monitor":
+        """A monitor that goes on from the `previous` one, of other columns, or else closes the groups and starts anew."""
+        monitor = cls(encoder, sensitivity=sensitivity, timed=timed)
+        if previous:
+            monitor._inherit(previous)
+            return monitor
+        ledger = monitor._ledger
+        ledger.next_id = next_id
+        for group in open_groups.to_pylist():
+            alerted = group["state"] == "open"
+            ledger.closed.append(group | {"state": "closed" if alerted else "normal", "closed_at": group["last_seen"]})
+            ledger.alerts += [ledger.alert("closed", ledger.closed[-1])] * alerted
+        return monitor
 
     @property
-    def _tally(self) -> np.void:
-        return self._ledger.tallies[0]
+    def baseline(self) -> Baseline:
+        return self._flags.baseline
+
+    @property
+    def next_id(self) -> int:
+        return self._ledger.next_id
 
     def calibrate(self, leaves: Features, scale: np.ndarray, rows_seen: int) -> None:
         """Freeze a new baseline from the leaf entries of all `rows_seen` rows so far."""
-        tally, admission, first = self._tally, self._admission, not hasattr(self, "baseline")
-        self._seen |= leaves.whole.mean[0] > 0
-        if first:
-            kept = leaves.centres[:: -(-len(leaves) // len(self._sample))]
-            self._sample[: len(kept)], tally["samples"], tally["rows"] = kept, len(kept), rows_seen
-            self._weighed[:] = leaves.weight.sum(), rows_seen
-        else:
-            leaves = self._admit(leaves)
-        rows = float(min(max(leaves.weight.sum() * self._weighed[1] / self._weighed[0], len(leaves)), rows_seen))
-        slots = {"choices": admission.choices, "bent": self._bent}
-        fewest = max(3.0, _RAREST_CELL * rows) if rows >= 200 else 0.0
-        self.baseline = Baseline.of(admission.thinned(leaves, rows), scale, rows=rows, fewest=fewest, **slots)
-        expected = self._set_limits(leaves[:0] if first else leaves)
-        tally["calibrated"], tally["sample_step"] = tally["rows"], min(max(rows // (2 * len(self._sample)), 1), 256)
-        self._schedule.renewed(int(tally["rows"]), rows, expected)
+        self._flags.calibrate(leaves, scale, rows_seen)
+        if not self._ledger.open and (length := self._tracker.better_tick()):
+            self._tracker.restart(length)
 
     def horizon(self) -> int:
         """How many more rows may be judged before `due` must be asked."""
-        return self._schedule.next_check - int(self._tally["rows"])
+        return self._flags.renewals.check - self._flags.renewals.rows
 
     def due(self) -> bool:
         """Whether to calibrate before the next row."""
-        return self._schedule.due
+        return self._flags.renewals.due
 
     def score(self, rows: np.ndarray, *, nulls: bool, threads: int = 1) -> np.ndarray:
-        """The rows' scores, with no other effect."""
+        """The rows' scores against the baseline alone, with no other effect."""
         return self.baseline.score(rows, nulls=nulls, threads=threads)
 
-    def judge(
-        self,
-        rows: np.ndarray,
-        *,
-        nulls: bool,
-        times: np.ndarray,
-        clock: np.ndarray,
-        weights: np.ndarray | None,
-        position: Callable[[int], str],
-        threads: int = 1,
-        along: Along | None = None,
-    ) -> Verdict:
+    def learn(self, batch: Batch, clock: np.ndarray) -> None:
+        """Take the stream's first rows, which raise no signal."""
+        self._follow(batch, np.zeros(len(batch), np.int64), self.rules._replace(sensitivity=1e-300))
+
+    def judge(self, batch: Batch, clock: np.ndarray, *, threads: int = 1, along: Along | None = None) -> Verdict:
         """Score and group the stream's next rows, at most `horizon()` of them."""
-        if len(rows) > self.horizon():
-            raise ValueError(f"{len(rows)} rows are more than the horizon of {self.horizon()}.")
-        rows, ledger, tally, baseline = readonly(rows), self._ledger, self._tally, self.baseline
-        score, excess, cell = baseline.measure(rows, nulls=nulls, threads=threads, along=along)
-        their_weights = _NO_WEIGHTS if weights is None else readonly(weights)
-        batch = rows, readonly(times, np.int64), readonly(clock, np.int64), their_weights, excess, cell
-        books = ledger.tallies, ledger.groups, ledger.strays, self._sample
-        group, alerts, done, first_row = np.full(len(rows), -1), [], 0, int(tally["rows"])
-        while done < len(rows):
-            strays = tally["strays"]
-            done = follow(*books, baseline.cells, baseline.columns, batch, done, group)
-            if tally["strays"] > strays:
-                ledger.place_strays(tally["strays"] - strays, position, first_row)
-            if tally["open"] > len(ledger.notes):
-                alerts.append(self._announce())
-            if ledger.notes:
-                ledger.close_quiet(first_row + done - 1, int(clock[done - 1]))
-            if len(ledger.notes) > MOST_OPEN:
-                ledger.close(np.arange(MOST_OPEN + 1) == ledger.open["last_row"].argmin(), "closed")
-        if weights is not None:  # A running sum, whose rounding does not depend on the batches.
-            self._weighed[:] = np.cumsum(np.append(self._weighed[0], weights))[-1], self._weighed[1] + len(rows)
-        if not self.horizon():
-            self._check()
-        return Verdict(score, group, cell, alerts)
+        if len(batch) > self.horizon():
+            raise ValueError(f"{len(batch)} rows are more than the horizon of {self.horizon()}.")
+        values, rules = readonly(batch.values), self._rules()
+        score, flags, cell = self._flags.judge(values, batch.nulls, batch.weights, self.sensitivity, threads, along)
+        context, group = self._follow(batch, flags, rules)
+        events = bool(self._tracker.tally["reporter"] == at.NOBODY)
+        score = score + context if events else np.where(context > 0, _blend(score, context), score)
+        self._flags.check(drifts=events)
+        return Verdict(score, group, cell, self._take_alerts())
+
+    def idle(self, until: int) -> list[dict[str, Any]]:
+        """Let event time pass with no rows, and return the alerts of that silence."""
+        tracker = self._tracker
+        if tracker.tally["timed"] and tracker.ticks["length"]:
+            none, keys = np.zeros(0, np.int64), np.zeros((len(self.encoder.keys), 0), np.int64)
+            rows = self._rows(np.zeros((0, 1)), np.zeros((0, 1)), keys, none, np.zeros(0), none)
+            while True:
+                follow(tracker.arrays, tracker.courses, self._rules(), rows, 0, int(until), self._outputs(0))
+                if not tracker.tally["news"]:
+                    break
+                self._ledger.hear(self._rules(), int(until), self._hold)
+        return self._take_alerts()
 
     def open_groups(self) -> pa.Table:
-        return self._ledger.open_table()
+        return self._ledger.unfinished()[0]
 
-    def take_closed(self) -> pa.Table:
-        """The groups that have closed or become normal since the last call."""
-        closed, self._ledger.closed = self._ledger.closed, []
-        return as_table(sorted(closed, key=lambda group: group["id"]))
+    def take(self) -> dict[str, pa.Table]:
+        """The records of each kind that have been finished since the last call."""
+        ledger, series = self._ledger, [table for recorder in self._recorders for table in recorder.finished]
+        taken = {"series": pa.concat_tables(series)} if series else {}
+        if ledger.closed:
+            taken["anomalies"] = as_table(sorted(ledger.closed, key=lambda group: group["id"]))
+            taken["anomaly_rows"] = pa.Table.from_pylist(ledger.closed_rows, GROUP_ROWS)
+        ledger.closed, ledger.closed_rows = [], []
+        for recorder in self._recorders:
+            recorder.finished = []
+        return taken
+
+    def peek(self) -> dict[str, pa.Table]:
+        """The records that are not finished yet."""
+        groups, rows = self._ledger.unfinished()
+        series = pa.concat_tables([SERIES.empty_table(), *(recorder.table() for recorder in self._recorders)])
+        return {"anomalies": groups, "anomaly_rows": rows, "series": series}
+
+    def forget_before(self, time: int) -> None:
+        """Drop the rows from before `time`, and the series that have had none since."""
+        series, used = self._tracker.arrays.series, self._tracker.arrays.used
+        old = used[(series["last"][used] < time) & (series["signals"][used] == 0) & (used != at.STREAM)]
+        self._tracker.retire(old)
+        if any(piece.times.min(initial=time) < time for piece in self._ledger.recent.pieces):
+            self._ledger.recent.settle(int(self._tracker.tally["rows"]), time)
+        for group in self._ledger.open:
+            group.rows = [row for row in group.rows if row[0] >= time]
+        for recorder in self._recorders:
+            recorder.forget_before(time)
 
     def state(self) -> dict[str, Any]:
-        """Everything that later rows depend on, as arrays and JSON values."""
-        state = self._ledger.state() | {"sensitivity": self.sensitivity, "schedule": dataclasses.asdict(self._schedule)}
-        state |= {"sample": self._sample[: self._tally["samples"]].copy(), "ceiling": self._admission.ceiling.copy()}
-        state |= {"seen": self._seen.astype(np.uint8), "weighed": self._weighed.copy()}
-        if hasattr(self, "baseline"):
-            state |= {f"baseline_{name}": getattr(self.baseline, name) for name in (*_ARRAYS, "typical")}
-        return state
+        """Everything that later rows depend on, as arrays, tables and JSON values."""
+        parts = {"flags": self._flags.state(), "series": self._tracker.state(), "groups": self._ledger.state()}
+        return parts | {"sensitivity": self.sensitivity, "recorders": [each.state() for each in self._recorders]}
 
     @classmethod
     def from_state(cls, encoder: Encoder, state: dict[str, Any]) -> "Monitor":
         monitor = cls(encoder, sensitivity=state["sensitivity"], timed=False)
-        monitor._ledger, monitor._schedule = Ledger.from_state(encoder, state), Schedule(**state["schedule"])
-        monitor._sample[: len(state["sample"])] = state["sample"]
-        monitor._seen[:], monitor._weighed[:] = state["seen"], state["weighed"]
-        monitor._admission.ceiling[:] = state["ceiling"]
-        if "baseline_cells" in state:
-            cells, columns, weight, spread, scale = (np.array(state[f"baseline_{name}"]) for name in _ARRAYS)
-            monitor.baseline = Baseline(cells, columns, weight, spread, scale, state["baseline_typical"])
+        monitor._use(Tracker.from_state(encoder, state["series"]))
+        monitor._flags.load(state["flags"])
+        monitor._ledger.load(state["groups"])
+        for recorder, saved in zip(monitor._recorders, state["recorders"], strict=True):
+            recorder.load(saved)
         return monitor
 
-    def _announce(self) -> dict[str, Any]:
-        tally, spot = self._tally, self._ledger.groups.spots[len(self._ledger.notes)]
-        self._admission.watch(spot, self.baseline)
-        background = explain.background(self.baseline, self._ledger.founders, self._admission.choices, self._seen)
-        history = self._schedule.baseline_rows + float(tally["rows"] - tally["calibrated"])
-        lasting = {"rows": min(max(history / 2, 5000), 250_000), "span": min(max(history, 50_000), 1_000_000)}
-        return self._ledger.announce(background, lasting)
+    def _use(self, tracker: Tracker) -> None:
+        self._tracker, self._ledger = tracker, Ledger(self.encoder, tracker)
+        measures, keys = [column.name for column in tracker.measures], [column.name for column in self.encoder.keys]
+        self._recorders = Recorder(None, measures), Recorder(keys, measures)
 
-    def _lasting(self) -> np.ndarray:
-        """Which open groups have brought so many rows, or gone on for so long, that they are the new normal."""
-        groups, notes = self._ledger.open, self._ledger.notes
-        span = groups["last_row"] - groups["first_row"]
-        if self._tally["timed"]:
-            long = (groups["alive_clock"] - groups["first_clock"] >= 12 * 3600 * SECOND) & (span >= 5000)
+    def _inherit(self, old: "Monitor") -> None:
+        self._use(Tracker(self.encoder, False, len(old._tracker.arrays.series)))
+        ledger, before, tracker = self._ledger, old._ledger, self._tracker
+        for name in ("next_id", "open", "habits", "closed", "closed_rows", "alerts"):
+            setattr(ledger, name, getattr(before, name))
+        watches = tracker.inherit(old._tracker)
+        for signal in (signal for group in ledger.open for signal in group.signals if signal.live):
+            signal.live = signal.watch in watches and signal.series in tracker.names
+            signal.watch = watches.get(signal.watch, signal.watch)
+        ledger.close_ended(int(tracker.arrays.series[at.STREAM]["last"]))
+        for ours, theirs in zip(self._recorders, old._recorders, strict=True):
+            ours.finished = [*theirs.finished, theirs.table()]
+
+    def _rules(self) -> Rules:
+        return self.rules._replace(sensitivity=float(self.sensitivity))
+
+    def _rows(self, values: np.ndarray, raw: np.ndarray, *more: np.ndarray) -> tuple:
+        keys, flags, weights, times = more
+        keys, times = readonly(keys, np.int64), readonly(times, np.int64)
+        return readonly(values), self._tracker.slots, raw, keys, flags, readonly(weights), times
+
+    def _outputs(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return np.empty((count, len(self._tracker.keys)), np.int16), np.empty(count), np.empty(count, np.int64)
+
+    def _follow(self, batch: Batch, flags: np.ndarray, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
+        """Take rows through their series, and return how strange each is there, and its group."""
+        tracker, ledger, raw = self._tracker, self._ledger, self._tracker.raw(batch)
+        if not tracker.ticks["length"]:
+            tracker.start(batch)
+        if tracker.tally["reporter"] != at.NOBODY:
+            flags = np.zeros_like(flags)  # A course sees all that a flag would.
+            if not len(tracker.courses.facts):
+                tracker.start_courses(raw[:1])
+        rows, first = self._rows(batch.values, raw, batch.keys, flags, batch.weights, batch.times), int(tracker.tally["rows"])
+        found, context, group = out = self._outputs(len(batch))
+        piece, done = ledger.recent.add(batch, first, flags), 0
+        while done < len(batch):
+            start, births = done, tracker.tally["births"]
+            done = follow(tracker.arrays, tracker.courses, rules, rows, start, 0, out)
+            if tracker.tally["births"] > births:
+                tracker.name_newborns(batch, first, start)
+            ledger.keep_rows(piece, start, group[start:done])
+            if tracker.tally["news"] == at.AFTER_ROW:
+                ledger.hear(rules, int(tracker.arrays.series[at.STREAM]["last"]), self._hold)
+                ours = found[done - 1][found[done - 1] >= 0]
+                group[done - 1] = max(group[done - 1], tracker.arrays.series["group"][ours].max())
+            elif tracker.tally["news"] == at.BEFORE_ROW:
+                ledger.hear(rules, int(batch.times[done]), self._hold)
+        for recorder in self._recorders:
+            recorder.add(batch, (raw, *(rows[part] for part in (3, 5, 6))), found)
+        return context, group
+
+    def _hold(self, flag: int, held: bool) -> None:
+        if held:
+            self._flags.held[flag] = 1
         else:
-            long = span >= np.array([note["span"] for note in notes])
-        return long | (groups["rows"] >= np.array([0 if note["habit"] else note["rows"] for note in notes]))
+            self._flags.release(flag)
 
-    def _admit(self, leaves: Features) -> Features:
-        """The entries that may enter the baseline. Lasting groups do, and are recorded as normal."""
-        ledger, lasting = self._ledger, self._lasting()
-        normal = np.concatenate([ledger.open_spots[lasting, :3], ledger.take_habits()])
-        spots = {"live": ledger.open_spots[~lasting], "lasting": normal, "strays": ledger.free_strays}
-        ledger.close(lasting, "normal")
-        return self._admission.admit(
-            leaves, self.baseline, self._tally["limit"], **spots, overrun=self._schedule.overrun
-        )
+    def _take_alerts(self) -> list[dict[str, Any]]:
+        alerts, self._ledger.alerts = self._ledger.alerts, []
+        return alerts
 
-    def _set_limits(self, leaves: Features) -> float:
-        """Set the levels of excess, and note what the new baseline flags of what used to pass.
 
-        Returns the share of the sample that is past the warning level.
-        """
-        tally, strays, base = self._tally, self._ledger.strays, self.baseline.limit
-        sample = self._sample[: tally["samples"]]
-        kinds = sample, leaves.centres, strays.known[:, VALUE, : leaves.width]
-        excess = [self.baseline.measure(rows, nulls=bool(np.isnan(rows).any()))[1] for rows in kinds]
-        high = np.sort(excess[0])[(len(sample) - 1) * 99 // 100]
-        tally["limit"] = min(max(base, 1.5 * high), 10 * base) / self.sensitivity
-        tally["warning"] = min(max(1.3 * high, 0.4 * base - 5), tally["limit"])
-        found = [suspects(self.baseline, *pair, tally["limit"]) for pair in zip(kinds, excess, strict=True)]
-        shares = np.full(len(sample), 1 / len(sample)), leaves.weight / leaves.weight.sum(), strays.known_share / 2
-        share = np.concatenate([each[far] for each, (far, _) in zip(shares, found, strict=True)])
-        spots = np.concatenate([spots for _, spots in found])
-        kept = np.argsort(-share, kind="stable")[: len(strays.log) // 4]
-        self._ledger.strays = strays._replace(known=spots[kept], known_share=share[kept])
-        return float(np.mean(excess[0] > tally["warning"]))
-
-    def _check(self) -> None:
-        strays, unsure, groups_open = int(self._tally["strays"]), int(self._tally["unsure"]), bool(self._ledger.notes)
-        log = self._ledger.strays.log[:strays]
-        recent = log["group"][log["row"] >= self._schedule.checked]
-        ungrouped = int(np.count_nonzero(recent < 0)) / max(len(recent), 1)
-        lasting = bool((groups_open and self._lasting().any()) or self._ledger.habits.any())
-        self._schedule.check(strays, ungrouped, unsure, groups_open=groups_open, lasting=lasting)
+def _blend(score: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+    return _ROW_SHARE * score + (1 - _ROW_SHARE) / _TYPICAL_NOVELTY * novelty

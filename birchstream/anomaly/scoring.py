@@ -18,9 +18,8 @@ from birchstream._kernels.simd import WIDE_LANES
 
 MEAN, SHARPNESS, NEAR_MEAN, NEAR_GAIN, NEAR_BEND = range(5)
 """The planes of `cells`: a cell's mean and inverse spread, and its neighbourhood's mean, inverse spread and curve."""
-MEDIAN, GAIN, CUBIC, SLACK, VOTE = range(5)
-"""The rows of `columns`: the stream's median and inverse spread, the curve's cubic term, a usual cell's variance,
-and how much of a column a slot counts for."""
+MEDIAN, GAIN, CUBIC = range(3)
+"""The rows of `columns`: the stream's median and inverse spread, and the curve's cubic term."""
 
 _ALARM = 3.0
 LARGEST_SQUARE = 1e4
@@ -31,11 +30,6 @@ LARGEST_SQUARE = 1e4
 def plane(table: np.ndarray, item: int, which: int, column: int) -> simd.Vector:
     """Eight columns of `table[item, which]`."""
     return simd.load(table, (item * table.shape[1] + which) * table.shape[2] + column)
-
-
-@inline
-def set_plane(table: np.ndarray, item: int, which: int, column: int, values: simd.Vector) -> None:
-    simd.store(table, (item * table.shape[1] + which) * table.shape[2] + column, values)
 
 
 @inline

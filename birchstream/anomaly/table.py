@@ -62,7 +62,8 @@ def _schema(value: pa.DataType) -> pa.Schema:
 pa.register_extension_type(_Value())
 GROUPS = _schema(_Value())
 """A row for each group. A reason is `of` a column's `value`, of its share of `nulls`, or of the `rate` of rows a second
-(or their `share` of the stream, if it has no event times)."""
+(or their `share` of the stream, if it has no event times). For a vector, it is of the `distance` from
+usual rows."""
 _STORED = _schema(pa.string())
 _NO_GROUPS = pa.Table.from_batches([], GROUPS)
 
@@ -76,6 +77,7 @@ SERIES = pa.schema(
         "step": pa.int64(),
         "column": pa.string(),
         "value": pa.string(),
+        "hash": pa.int64(),
         "rows": pa.float64(),
         "measures": pa.list_(MEASURE),
     }

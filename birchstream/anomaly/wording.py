@@ -37,6 +37,8 @@ def _told(reason: dict[str, Any], longest: int) -> str:
     column, value, usual = _shown(reason["column"], longest), reason["value"], reason["usual"]
     if reason["of"] == "nulls":
         return f"{column} missing in {share(value)} of rows (usually {share(usual)})"
+    if reason["of"] == "distance":
+        return f"{column} is unlike that of any usual rows"
     if reason["of"] == "share":
         return f"{share(value)} of rows (usually {share(usual)})"
     if reason["of"] == "rate":

@@ -1,0 +1,116 @@
+"""The state of all series, as arrays of records that kernels work on.
+
+A series is the rows that have one value of one key. Besides the encoder's keys there are two of our own: the stream,
+which has one value, and the column and direction in which a row is flagged.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from birchstream.anomaly.ticks import TICKS
+
+STREAM, FLAGGED, FIRST_KEY = range(3)
+"""Key numbers. The stream's series is number 0 too."""
+NOBODY = -1
+WAYS = 8
+"""A value's series is in one of this many places, found by its hash."""
+COMPANIONS = 32
+DAY_HOURS, WEEK_HOURS = 24, 168
+
+SURGE, DROP, COURSE, MEASURES = range(4)
+"""A series' watches. From `MEASURES` on there are four for each measure."""
+RISE, FALL, EMPTIES, FILLS = range(4)
+CALM, RAISED, GROUPED, ENDED, LASTED = range(5)
+"""A watch's states. Kernels raise and end signals; Python groups them and calms the watch again."""
+WAITING, BEFORE_ROW, AFTER_ROW = range(1, 4)
+"""The kernel's `news` of signals: not to be told yet, from a tick that the next row closed, or from the last row."""
+
+
+def record(integers: str, reals: str) -> np.dtype:
+    return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in reals.split()])
+
+
+TALLY = record("rows timed reporter sweep series births news hour", "unit")
+"""`reporter` is the key whose values each send a row a tick, or `NOBODY`; `sweep` is the rows of the last such tick.
+`unit` is the weight of a usual row."""
+KEY = record("salt born_tick births past_tick", "past")
+"""A hash of its name, how many values have had a series, and the highest surge that a rare one has brought."""
+SERIES = record(
+    "key hash place born_tick born_row first_row first last count seen noted signals group lead course",
+    "rows previous level share dispersion bursts low high hour_rows hour_ticks trigger",
+)
+"""`count` and `rows` are this tick's rows and their weight, from `first` to `last`. A tick usually has `level` rows, and
+at this hour from `low` to `high`. While watch number `lead` rises, its rows belong to `group`."""
+MOMENT = record("", "mean variance gain nulls known count gaps squares pull")
+"""A measure in a series. Its usual course rests on `known` rows; the last four fields are sums over this tick."""
+WATCH = record(
+    "state onset onset_row onset_time rise rise_time rise_last past_tick",
+    "sum peak limit past rows ticks observed expected peak_rows peak_ticks peak_observed peak_expected",
+)
+"""A cumulative sum of evidence since tick `onset`, which last reached a `peak` in tick `rise`."""
+CANDIDATE = record("hash tick first_row first", "rows")
+"""A value that has no series yet."""
+
+_WATCHES = 2**17
+_CANDIDATES = 1024
+
+
+class Arrays(NamedTuple):
+    tally: np.ndarray
+    ticks: np.ndarray
+    keys: np.ndarray
+    candidates: np.ndarray
+    live: np.ndarray
+    """The numbers of the series in use. Each knows its `place` here."""
+    series: np.ndarray
+    moments: np.ndarray
+    watches: np.ndarray
+    cycles: np.ndarray
+    """A series' rows a tick in each hour of the day and then of the week, plus one; 0 for an hour not yet seen."""
+    companions: np.ndarray
+    """For some recent rows of each series, the series of all their keys."""
+
+    @classmethod
+    def empty(cls, keys: int, measures: int, most: int = 0) -> "Arrays":
+        watches = MEASURES + 4 * measures
+        most = most or min(max(_WATCHES // watches, 512), 2048) // WAYS * WAYS
+        arrays = cls(
+            np.zeros(1, TALLY),
+            np.zeros(1, TICKS),
+            np.zeros(FIRST_KEY + keys, KEY),
+            np.zeros(_CANDIDATES, CANDIDATE),
+            np.zeros(most, np.int64),
+            np.zeros(most, SERIES),
+            np.zeros((most, measures), MOMENT),
+            np.zeros((most, watches), WATCH),
+            np.zeros((most, DAY_HOURS + WEEK_HOURS), np.float32),
+            np.zeros((most, COMPANIONS, FIRST_KEY + keys), np.int16),
+        )
+        arrays.series["key"] = NOBODY
+        return arrays
+
+    @property
+    def used(self) -> np.ndarray:
+        return self.live[: self.tally["series"][0]]
+
+    def state(self) -> dict[str, Any]:
+        shared = {name: saved(getattr(self, name)) for name in _SHARED}
+        return shared | {name: saved(getattr(self, name)[self.used]) for name in _OF_A_SERIES}
+
+    def load(self, state: dict[str, Any]) -> None:
+        for name in _SHARED + _OF_A_SERIES:
+            restore(getattr(self, name), slice(None) if name in _SHARED else self.used, state[name])
+
+
+_SHARED, _OF_A_SERIES = Arrays._fields[:5], Arrays._fields[5:]
+
+
+def saved(array: np.ndarray) -> Any:
+    """A copy, with records as a plain array for each field."""
+    return {name: array[name].copy() for name in array.dtype.names} if array.dtype.names else array.copy()
+
+
+def restore(array: np.ndarray, which: Any, state: Any) -> None:
+    for target, values in [(array[name], state[name]) for name in array.dtype.names or ()] or [(array, state)]:
+        target[which] = values

@@ -1,0 +1,37 @@
+"""The numbers that decide what an incident is. Kernels take them as an argument, so that each can be ablated."""
+
+from typing import NamedTuple
+
+
+class Rules(NamedTuple):
+    sensitivity: float = 1.0
+    """Divides every threshold."""
+    quiet: float = 24.0
+    """A signal ends after this many ticks that add nothing to it."""
+    lasting: float = 288.0
+    """A signal that goes on for this many ticks, and for six hours, is the new normal."""
+    cycles: float = 1.0
+    """Whether daily and weekly cycles are learned."""
+    severe: float = 1.5
+    """What passes its threshold by this factor is not learned, so that it cannot hide its own return."""
+
+    evidence: float = 40.0
+    """The least log likelihood ratio of a signal in rates, means or nulls."""
+    margin: float = 2.0
+    """Such a signal must also pass the series' own past peaks by this factor."""
+    shift: float = 1.5
+    """The change of a mean that is looked for, in deviations of the series' rows."""
+    dispersion: float = 1.0
+    """Whether evidence about a rate is weighed by how bursty the series is."""
+
+    novelty: float = 1.6
+    """A metric's state must be this many times as far from its past states as the usual peak."""
+    noise: float = 2.5
+    """It must also differ from them by this many deviations of the noise in some measure."""
+    trend: float = 0.7
+    """The weight of a metric's running mean in its state."""
+
+    joining: float = 1.0
+    """Whether signals that share rows are one group."""
+    habits: float = 1.0
+    """Whether what returns at the same hour, or all day long, stops raising alerts."""

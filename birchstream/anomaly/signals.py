@@ -1,0 +1,199 @@
+"""A signal: one watch of one series that has passed its threshold, in the user's columns and units."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from birchstream.anomaly import arrays as at
+from birchstream.anomaly import courses
+from birchstream.anomaly.recent import Piece
+from birchstream.anomaly.table import MOST_REASONS
+from birchstream.anomaly.tracker import Tracker
+from birchstream.anomaly.watches import FEWEST, OPEN_ENDED
+from birchstream.encoding.columns import Column
+from birchstream.units.times import SECOND
+
+Reason = dict[str, Any]
+_STRONGEST = 1000.0
+_BROAD = 0.8
+"""A value that has more than this share of the stream says little about whose rows they are."""
+
+
+@dataclasses.dataclass
+class Signal:
+    series: int
+    watch: int
+    column: str | None
+    """None for the stream, whose `hash` is 0, and for flagged rows, whose `hash` is their flag."""
+    hash: int
+    name: str | None
+    broad: bool
+    within: list[dict[str, Any]]
+    """The values that its rows have: `column`, `hash`, `name`, their `share` of these rows and their `usual` share."""
+    reasons: list[Reason] = dataclasses.field(default_factory=list)
+    kind: str = "shift"
+    rare: bool = False
+    """Whether it is a surge of rows that hardly ever come."""
+    onset: int = 0
+    rise: int = 0
+    first: int = 0
+    last: int = 0
+    count: float = 0.0
+    evidence: float = 0.0
+    """A log likelihood ratio. Among signals of one incident, it is highest for the series that fits its rows best."""
+    severity: float = 1.0
+    live: bool = True
+
+    @property
+    def flagged(self) -> bool:
+        return self.column is None and self.hash != 0
+
+    @property
+    def symptoms(self) -> set[tuple]:
+        if self.watch <= at.DROP and not self.flagged:
+            return {(self.watch,)}
+        return {(r["column"], r["of"], r["of"] == "distance" or r["value"] > r["usual"]) for r in self.reasons}
+
+    def share_in(self, other: "Signal") -> float:
+        """The share of its rows that are in the other's series."""
+        if self.series == other.series:
+            return 1.0
+        return sum(item["share"] for item in self.within if (item["column"], item["hash"]) == (other.column, other.hash))
+
+    def telling(self) -> list[dict[str, Any]]:
+        """The values that most of its rows have, and far fewer other rows do."""
+        return [i for i in self.within if i["name"] is not None and i["share"] >= 0.6 and i["usual"] < 0.75 * i["share"]]
+
+
+def new_signal(
+    tracker: Tracker, columns: list[Column], number: int, which: int, rows: list[tuple[Piece, np.ndarray]]
+) -> Signal:
+    """The signal of a watch that has just been raised. `rows` are its series' recent rows since the onset."""
+    series = tracker.arrays.series[number]
+    broad = series["key"] == at.STREAM or (series["key"] != at.FLAGGED and series["share"] > _BROAD)
+    about = tracker.keys[series["key"]], int(series["hash"]), tracker.names[number], bool(broad)
+    signal = Signal(number, which, *about, _within(tracker, number, [] if which == at.DROP else rows))
+    if signal.flagged and rows:
+        signal.reasons = _of_flagged(tracker, columns, signal, np.concatenate([piece.values[some] for piece, some in rows]))
+    return refreshed(tracker, signal)
+
+
+def refreshed(tracker: Tracker, signal: Signal) -> Signal:
+    """A signal as its watch now stands."""
+    if not signal.live:
+        return signal
+    series, watch = tracker.arrays.series[signal.series], tracker.arrays.watches[signal.series, signal.watch]
+    signal = dataclasses.replace(signal, onset=int(watch["onset"]), rise=int(watch["rise"]))
+    signal.first, signal.last = sorted((int(watch["onset_time"]), int(watch["rise_time"])))
+    signal.count = float(watch["peak_rows"] * tracker.tally["unit"])
+    describe = _rate if signal.watch < at.COURSE else _course if signal.watch == at.COURSE else _measure
+    describe(tracker, signal, series, watch)
+    strength = max((reason["strength"] for reason in signal.reasons), default=1.0)
+    signal.severity = round(1 + math.log2(max(watch["peak"] / watch["limit"], 1)) + math.log10(max(strength / 3, 1)), 2)
+    return signal
+
+
+def _reason(column: str | None, of: str, value: Any, usual: Any, strength: float, never_seen: bool = False) -> Reason:
+    value, usual = (float(f"{each:.12g}") if isinstance(each, float) else each for each in (value, usual))
+    told = {"column": column, "value": value, "usual": usual, "strength": float(min(abs(strength), _STRONGEST))}
+    return told | {"never_seen": never_seen, "of": of}
+
+
+def _surprise(seen: float, expected: float) -> float:
+    """The Poisson log likelihood ratio of a count."""
+    expected = max(expected, 0.1)
+    return float((seen * math.log(seen / expected) if seen > 0 else 0.0) - seen + expected)
+
+
+def _rate(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> None:
+    seen, expected, ticks = watch["peak_observed"], watch["peak_expected"], watch["peak_ticks"]
+    signal.evidence, signal.rare = _surprise(seen, expected), bool(signal.watch == at.SURGE and seen > 10 * expected)
+    signal.kind = "unusual" if signal.flagged else "surge" if signal.watch == at.SURGE else "drop"
+    if signal.flagged:
+        return
+    timed, length = tracker.tally["timed"], tracker.ticks["length"]
+    silent = signal.last - watch["rise_last"]
+    if signal.kind == "drop" and (silent > max(length, (signal.last - signal.first) / 2) if timed else 10 * seen < expected):
+        signal.kind, signal.count, seen = "silence", 0.0, 0.0
+        signal.first, signal.last = (int(watch["rise_last"]), signal.last) if timed else (signal.last, signal.last)
+    strength = (seen - expected) / math.sqrt(expected + 1)
+    if not timed:
+        of, value, usual = "share", min(seen / ticks / length, 1.0), expected / ticks / length
+    else:
+        per_second = tracker.tally["unit"] * SECOND
+        # A burst within one tick is told by its own span.
+        span = min(ticks * length, max(signal.last - signal.first, SECOND)) if signal.rare else ticks * length
+        of, value, usual = "rate", seen * per_second / span, expected * per_second / (ticks * length)
+    signal.reasons = [_reason("rows", of, value, usual, strength)]
+    if signal.rare and signal.column is not None:
+        key, used = tracker.arrays.keys[series["key"]], tracker.arrays.used
+        siblings = used[tracker.arrays.series["key"][used] == series["key"]]
+        commonest = tracker.names[int(siblings[tracker.arrays.series["level"][siblings].argmax()])]
+        new = bool(series["born_tick"] >= signal.onset and key["births"] < OPEN_ENDED)
+        value = _reason(signal.column, "value", signal.name, commonest, strength, new)
+        signal.kind, signal.reasons = ("unusual", [value]) if new else ("surge", [value, *signal.reasons])
+
+
+def _measure(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> None:
+    measure, kind = divmod(signal.watch - at.MEASURES, 4)
+    column, moment = tracker.measures[measure], tracker.arrays.moments[signal.series, measure]
+    rows, mean = watch["peak_expected"], watch["peak_observed"] / watch["peak_expected"]
+    if kind >= at.EMPTIES:
+        usual = float(min(max(moment["nulls"], 0.0), 1.0))
+        signal.evidence = _surprise(mean * rows, usual * rows) + _surprise((1 - mean) * rows, (1 - usual) * rows)
+        signal.reasons = [_reason(column.name, "nulls", mean, usual, math.sqrt(2 * max(signal.evidence, 0)))]
+        return
+    gain = tracker.arrays.moments[at.STREAM, measure]["gain"]
+    signal.evidence = float(rows * min(abs(mean * gain), _STRONGEST) ** 2 / 2)
+    value, usual = column.restore(moment["mean"] + np.array([mean, 0.0]))
+    signal.reasons = [_reason(column.name, "value", value, usual, mean * moment["gain"])]
+
+
+def _course(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> None:
+    report = tracker.courses.reports[series["course"]]
+    blame = report[courses.BLAME]
+    signal.evidence = float(watch["peak"] * 100)
+    signal.reasons = [
+        _reason(tracker.measures[measure].name, "value", *report[:, measure])
+        for measure in np.argsort(-blame, kind="stable")[:MOST_REASONS].tolist()
+        if blame[measure] >= 0.4 * blame.max() and not np.isnan(report[:, measure]).any()
+    ]
+
+
+def _of_flagged(tracker: Tracker, columns: list[Column], signal: Signal, values: np.ndarray) -> list[Reason]:
+    """The columns in which flagged rows are far from the rows with the same keys."""
+    blamed = next(column for column in columns if column.size and column.start == (signal.hash - 1) // 2)
+    if blamed not in tracker.measures:
+        return [_reason(blamed.name, "distance", None, None, 6.0)]
+    moments = tracker.arrays.moments
+    like = [item["series"] for item in signal.telling() if moments[item["series"]]["known"].max() >= 4 * FEWEST]
+    moments = moments[like[0] if like else at.STREAM]
+    ordered = np.sort(values[:, tracker.slots], axis=0)
+    middle = ordered[np.count_nonzero(~np.isnan(ordered), axis=0) // 2 % len(ordered), np.arange(len(tracker.slots))]
+    z, own = np.nan_to_num(np.abs(middle - moments["mean"]) * moments["gain"]), tracker.measures.index(blamed)
+    return [
+        _reason(column.name, "value", *column.restore(np.array([middle[measure], moments["mean"][measure]])), z[measure])
+        for measure in np.argsort(-z, kind="stable").tolist()
+        if (column := tracker.measures[measure]) and (measure == own or z[measure] > 4)
+    ][:MOST_REASONS]
+
+
+def _within(tracker: Tracker, number: int, rows: list[tuple[Piece, np.ndarray]]) -> list[dict[str, Any]]:
+    """From the rows since the onset or, if there are few, from the series' earlier ones."""
+    arrays, series = tracker.arrays, tracker.arrays.series
+    if (total := sum(len(some) for _, some in rows)) >= 4:
+        hashes, used = np.concatenate([piece.hashes(some) for piece, some in rows], axis=1), arrays.used
+        used = used[np.isin(series["hash"][used], hashes)]
+        counts = np.count_nonzero(hashes[series["key"][used]] == series["hash"][used, None], axis=1)
+    else:
+        seen = arrays.companions[number, : series[number]["noted"]]
+        right = (seen >= 0) & (series["key"][seen] == np.arange(seen.shape[1]))
+        (used, counts), total = np.unique(seen[right], return_counts=True), len(seen)
+    return [
+        {"series": other, "column": tracker.keys[series[other]["key"]], "hash": int(series[other]["hash"])}
+        | {"name": tracker.names[other], "share": count / total, "usual": float(series[other]["share"])}
+        for count, other in sorted(zip(counts.tolist(), used.tolist(), strict=True), reverse=True)
+        if count >= 0.1 * total and other not in (number, at.STREAM)
+    ]

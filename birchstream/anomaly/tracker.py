@@ -1,0 +1,166 @@
+"""The series of one stream: their arrays, their names, and what happens to them between calls of the kernel."""
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+from birchstream._kernels.jit import kernel, readonly
+from birchstream.anomaly import arrays as at
+from birchstream.anomaly.arrays import FIRST_KEY, NOBODY, Arrays
+from birchstream.anomaly.courses import Courses
+from birchstream.anomaly.ticks import ROWS_IN_A_TICK, UNTIMED_TICK, choose_tick, round_tick
+from birchstream.anomaly.watches import FEWEST
+from birchstream.encoding.batch import Batch
+from birchstream.encoding.encoder import Encoder
+
+MOST_MEASURES = 128
+"""Series have the first so many numeric columns. Rows are judged on all."""
+_SETTLING = 64
+"""The rows in which a metric series learns a new normal."""
+
+
+class Tracker:
+    def __init__(self, encoder: Encoder, timed: bool, most: int = 0) -> None:
+        self.keys: list[str | None] = [None] * FIRST_KEY + [column.name for column in encoder.keys]
+        self.measures = encoder.measures[:MOST_MEASURES]
+        self.slots = np.array([column.start for column in self.measures], np.int64)
+        self._bends = np.array([(column.knee, column.origin) for column in self.measures], float).reshape(-1, 2)
+        self.arrays = Arrays.empty(len(encoder.keys), len(self.measures), most)
+        self.arrays.keys["salt"] = [zlib.crc32(ascii(name).encode()) for name in self.keys]
+        self.tally, self.ticks = self.arrays.tally[0], self.arrays.ticks[0]
+        self.tally["timed"], self.tally["reporter"] = timed, NOBODY
+        self.courses = Courses.empty(np.ones(len(self.measures)), 0)
+        self.names: dict[int, str | None] = {}
+        """The value of each series, by its number."""
+
+    def start(self, batch: Batch) -> None:
+        """Choose the tick from the stream's first rows."""
+        self.tally["unit"] = np.median(batch.weights)
+        if not self.tally["timed"]:
+            self.ticks["length"], self.ticks["start"] = UNTIMED_TICK, self.tally["rows"]
+            return
+        length, reporter = choose_tick(batch.times, batch.keys)
+        first = int(np.sort(batch.times[:15])[len(batch.times[:15]) // 4])
+        self.ticks["length"], self.ticks["start"] = length, first - first % length
+        if reporter is not None:
+            self.ticks["start"] = first - length // 4  # So that a sample which comes early is still in its tick.
+            self.tally["reporter"] = at.STREAM if reporter < 0 else FIRST_KEY + reporter
+            self.start_courses(self.raw(batch))
+
+    def start_courses(self, raw: np.ndarray) -> None:
+        low, high = np.fmin.reduce(raw, initial=np.inf), np.fmax.reduce(raw, initial=-np.inf)
+        size = np.where(high > low, high - low, np.where((high == low) & (high != 0), np.abs(high), 1.0))
+        self.courses = Courses.empty(1 / size, 1 if self.tally["reporter"] == at.STREAM else len(self.arrays.series))
+
+    def raw(self, batch: Batch) -> np.ndarray:
+        """The rows' measures in the user's units."""
+        raw = np.empty((len(batch), len(self.slots)))
+        _restore(readonly(batch.values), self.slots, self._bends, raw)
+        return raw
+
+    def name_newborns(self, batch: Batch, first: int, start: int) -> None:
+        """Name the series that began at row `start` or later of a batch, which begins with row number `first`."""
+        series, used = self.arrays.series, self.arrays.used
+        born = used[series["born_row"][used] >= first + start]
+        for key in np.unique(series["key"][born]).tolist():
+            some = born[series["key"][born] == key]
+            rows = series["born_row"][some] - first
+            names = batch.key_names(key - FIRST_KEY, rows) if key >= FIRST_KEY else [None] * len(some)
+            self.names.update(zip(some.tolist(), names, strict=True))
+
+    def calm(self, number: int, which: int) -> None:
+        """End a watch's signal. If it has lasted, what it saw becomes usual."""
+        series, watch = self.arrays.series[number], self.arrays.watches[number, which]
+        measure, kind = divmod(which - at.MEASURES, 4)
+        if watch["state"] == at.LASTED:
+            if which == at.COURSE:
+                facts = self.courses.facts[series["course"]]
+                facts["frozen"], facts["settled"] = 0, facts["rows"] + _SETTLING
+            elif which < at.COURSE:
+                series["level"] = watch["peak_observed"] / watch["peak_ticks"]
+            elif kind < at.EMPTIES:
+                moment = self.arrays.moments[number, measure]
+                moment["mean"] += watch["peak_observed"] / watch["peak_expected"]
+                moment["known"] = FEWEST
+            else:
+                self.arrays.moments[number, measure]["nulls"] = watch["peak_observed"] / watch["peak_expected"]
+        watch["state"] = at.CALM
+        watch["sum"] = watch["peak"] = 0.0
+        series["signals"] -= 1
+
+    def better_tick(self) -> int | None:
+        """Another tick, if the rate of events has moved far from the one that this was chosen for."""
+        level, length = self.arrays.series[at.STREAM]["level"], self.ticks["length"]
+        if not self.tally["timed"] or self.tally["reporter"] != NOBODY or self.ticks["number"] < 4 or level <= 0:
+            return None
+        better = round_tick(max(length * ROWS_IN_A_TICK / level, self.ticks["grain"]))
+        return better if not 1 / 20 < better / length < 20 else None
+
+    def restart(self, length: int) -> None:
+        """Forget all series, and go on with another tick."""
+        self.retire(self.arrays.used)
+        self.arrays.keys["births"] = self.arrays.keys["past"] = self.arrays.candidates["rows"] = 0
+        self.arrays.keys["born_tick"] = self.ticks["number"]
+        self.ticks["length"], self.ticks["start"] = length, self.ticks["start"] // length * length
+
+    def retire(self, numbers: np.ndarray) -> None:
+        kept = self.arrays.used[~np.isin(self.arrays.used, numbers)]
+        self.arrays.series["key"][numbers] = NOBODY
+        self.arrays.live[: len(kept)], self.arrays.series["place"][kept] = kept, np.arange(len(kept))
+        self.tally["series"] = len(kept)
+        self.names = {number: self.names[number] for number in kept.tolist()}
+
+    def inherit(self, old: "Tracker") -> dict[int, int]:
+        """Take over what the series of another layout have learned. Returns the new number of each watch that is kept."""
+        ours, theirs = self.arrays, old.arrays
+        ours.tally[:], ours.ticks[:], ours.live[:], ours.series[:] = theirs.tally, theirs.ticks, theirs.live, theirs.series
+        used, self.names = ours.used, old.names
+        ours.cycles[used], ours.companions[used], ours.keys["born_tick"] = theirs.cycles[used], NOBODY, old.ticks["number"]
+        keys = {at.STREAM: at.STREAM} | {n: self.keys.index(k) for n, k in enumerate(old.keys) if k and k in self.keys}
+        for before, now in keys.items():
+            ours.keys[now], ours.companions[used, :, now] = theirs.keys[before], theirs.companions[used, :, before]
+        ours.keys["born_tick"][at.FLAGGED] = 0
+        watches = {which: which for which in range(at.MEASURES)}
+        encodings = [(column.name, column.knee, column.origin) for column in self.measures]
+        for before, column in enumerate(old.measures):
+            if (encoding := (column.name, column.knee, column.origin)) in encodings:
+                now = encodings.index(encoding)
+                ours.moments[used, now] = theirs.moments[used, before]
+                watches |= {at.MEASURES + 4 * before + kind: at.MEASURES + 4 * now + kind for kind in range(4)}
+        self.tally["reporter"] = keys.get(old.tally["reporter"], NOBODY)
+        if [column.name for column in old.measures] == [column.name for column in self.measures]:
+            self.courses = old.courses
+        else:
+            ours.series["course"] = NOBODY
+            del watches[at.COURSE]
+        ours.watches[used[:, None], list(watches.values())] = theirs.watches[used[:, None], list(watches)]
+        ours.series["signals"][used] = (ours.watches["state"][used] != at.CALM).sum(axis=1)
+        ours.series["key"][used] = [keys.get(key, NOBODY) for key in ours.series["key"][used].tolist()]
+        self.retire(used[ours.series["key"][used] == NOBODY])
+        return watches
+
+    def state(self) -> dict[str, Any]:
+        names = [self.names[number] for number in self.arrays.used.tolist()]
+        return {"arrays": self.arrays.state(), "courses": self.courses.state(), "names": names}
+
+    @classmethod
+    def from_state(cls, encoder: Encoder, state: dict[str, Any]) -> "Tracker":
+        tracker = cls(encoder, False, len(state["arrays"]["live"]))
+        tracker.arrays.load(state["arrays"])
+        tracker.courses = Courses.from_state(state["courses"])
+        tracker.names = dict(zip(tracker.arrays.used.tolist(), state["names"], strict=True))
+        return tracker
+
+
+@kernel
+def _restore(values: np.ndarray, slots: np.ndarray, bends: np.ndarray, raw: np.ndarray) -> None:
+    """As `Column.restore`, for all measures at once."""
+    for row in range(len(values)):
+        for measure in range(len(slots)):
+            value = values[row, slots[measure]]
+            if bends[measure, 0]:
+                grown = math.exp(value)
+                value = bends[measure, 1] + bends[measure, 0] * (grown - 1 / grown) / 2
+            raw[row, measure] = value
