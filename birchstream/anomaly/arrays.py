@@ -37,7 +37,7 @@ TALLY = record("rows timed reporter sweep series births news hour", "unit")
 KEY = record("salt born_tick births past_tick", "past")
 """A hash of its name, how many values have had a series, and the highest surge that a rare one has brought."""
 SERIES = record(
-    "key hash place born_tick born_row first_row first last count seen noted signals group lead course",
+    "key hash place born_tick born_row first_row last_row first last count seen noted signals group lead course",
     "rows previous level share dispersion bursts low high hour_rows hour_ticks trigger",
 )
 """`count` and `rows` are this tick's rows and their weight, from `first` to `last`. A tick usually has `level` rows, and
@@ -45,7 +45,7 @@ at this hour from `low` to `high`. While watch number `lead` rises, its rows bel
 MOMENT = record("", "mean variance gain nulls known count gaps squares pull")
 """A measure in a series. Its usual course rests on `known` rows; the last four fields are sums over this tick."""
 WATCH = record(
-    "state onset onset_row onset_time rise rise_time rise_last past_tick",
+    "state onset onset_row onset_time rise rise_row rise_time rise_last past_tick",
     "sum peak limit past rows ticks observed expected peak_rows peak_ticks peak_observed peak_expected",
 )
 """A cumulative sum of evidence since tick `onset`, which last reached a `peak` in tick `rise`."""

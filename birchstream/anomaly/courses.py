@@ -178,7 +178,9 @@ def _advance(courses: Courses, rules: Rules, number: int, row: np.ndarray, time:
         if not math.isnan(row[measure]):
             if math.isnan(other[ORIGIN, measure]):
                 other[ORIGIN, measure] = row[measure]
-            state[VALUE, measure] = min(max((row[measure] - other[ORIGIN, measure]) * courses.units[measure], -1e9), 1e9)
+            state[VALUE, measure] = min(
+                max((row[measure] - other[ORIGIN, measure]) * courses.units[measure], -1e9), 1e9
+            )
         value = state[VALUE, measure]
         other[SLOT_SUM, measure] += value
         daily = value - (profile[measure] if profile[measures] else planes[MEAN, VALUE, measure])

@@ -100,7 +100,13 @@ class Flags:
         plan.check = min(plan.rows + min(max(plan.rows // 4, 1000), 2**16), plan.renewal)
 
     def _judge(
-        self, rows: np.ndarray, nulls: bool, sensitivity: float, pace: float, threads: int = 1, along: Along | None = None
+        self,
+        rows: np.ndarray,
+        nulls: bool,
+        sensitivity: float,
+        pace: float,
+        threads: int = 1,
+        along: Along | None = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         score, excess, cell = self.baseline.measure(rows, nulls=nulls, threads=threads, along=along)
         flags = np.empty(len(rows), np.int64)

@@ -146,6 +146,7 @@ def _count(arrays: Arrays, number: int, ours: np.ndarray, time: int, weight: flo
         series["first_row"], series["first"] = tally["rows"], time
     series["last"] = max(series["last"], time) if series["seen"] else time
     series["rows"] += weight / tally["unit"]
+    series["last_row"] = tally["rows"]
     series["count"] += 1
     series["seen"] += 1
     if series["count"] & (series["count"] - 1) == 0:  # The 1st, 2nd, 4th, ... of a tick, so that no burst takes over.
@@ -199,6 +200,7 @@ def _judge_course(arrays: Arrays, courses: Courses, rules: Rules, number: int, r
             course.report(courses, series["course"], calm)
         watch["rows"] += series["rows"] / series["count"]
         watch["rise"], watch["rise_time"], watch["peak_rows"] = arrays.ticks[0]["number"], time, watch["rows"]
+        watch["rise_row"] = series["last_row"]
         if watch["peak"] > rules.severe:
             course.freeze(courses, series["course"])
     return float(facts["held"])

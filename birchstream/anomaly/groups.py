@@ -57,7 +57,11 @@ class Group:
             "last_seen": max(signal.last for signal in cover),
             "state": "normal" if not self.alerted or (self.lasted and closed_at is not None) else state,
             "reasons": self._reasons(lead),
-            "examples": [{"position": position, "row": _parsed(row)} for *_, position, row in self.rows[:MOST_EXAMPLES]],
+            "examples": [
+                {"position": position, "row": _parsed(row)} for *_, position, row in self.rows[:MOST_EXAMPLES]
+            ],
+            "first_row": min(signal.first_row for signal in cover),
+            "last_row": max(signal.last_row for signal in cover),
             "opened_at": self.opened_at,
             "closed_at": closed_at,
             "kind": lead.kind,
@@ -103,7 +107,9 @@ def _related(signal: Signal, other: Signal, tick: int) -> bool:
         return alike or (together and max(signal.watch, other.watch) > at.COURSE) or signal.series == other.series
     if max(signal.share_in(other), other.share_in(signal)) >= (0.1 if alike else 0.5):
         return True
-    if signal.rare and other.rare and not signal.flagged:  # Two new values at once are two stories, unless from one source.
+    if (
+        signal.rare and other.rare and not signal.flagged
+    ):  # Two new values at once are two stories, unless from one source.
         sources = ({(item["column"], item["hash"]) for item in each.telling()} for each in (signal, other))
         return bool(set.intersection(*sources))
     return alike and (together or (signal.flagged and other.flagged))

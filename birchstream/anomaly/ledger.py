@@ -47,7 +47,9 @@ class Ledger:
                     if signal.flagged and state == at.LASTED:
                         on_flag(signal.hash, False)
         busy = arrays.used[arrays.series["signals"][arrays.used] > 0]
-        raised = [(int(busy[place]), int(which)) for place, which in np.argwhere(arrays.watches["state"][busy] == at.RAISED)]
+        raised = [
+            (int(busy[place]), int(which)) for place, which in np.argwhere(arrays.watches["state"][busy] == at.RAISED)
+        ]
         alerting: list[Group] = []
         for signal in sorted((self._signal(*watch) for watch in raised), key=lambda signal: -signal.evidence):
             arrays.watches[signal.series, signal.watch]["state"] = at.GROUPED
@@ -110,7 +112,11 @@ class Ledger:
         return plain | parts | {"recent": self.recent.state(int(self.tracker.tally["rows"]))}
 
     def load(self, state: dict[str, Any]) -> None:
-        self.next_id, self.alerts, self.closed_rows = state["next_id"], list(state["alerts"]), list(state["closed_rows"])
+        self.next_id, self.alerts, self.closed_rows = (
+            state["next_id"],
+            list(state["alerts"]),
+            list(state["closed_rows"]),
+        )
         self.open = [
             Group(**group | {"signals": [Signal(**signal) for signal in group["signals"]], "rows": list(group["rows"])})
             for group in state["open"]

@@ -41,8 +41,6 @@ class Verdict:
 class Monitor:
     """Scores and groups the rows of one stream. Call `calibrate` first, and again whenever `due`."""
 
-    VERSION = 2
-    """Of `state`, which is a cache."""
     rules = Rules()
 
     def __init__(self, encoder: Encoder, *, sensitivity: float = 1.0, timed: bool) -> None:
@@ -84,6 +82,7 @@ class Monitor:
     def calibrate(self, leaves: Features, scale: np.ndarray, rows_seen: int) -> None:
         """Freeze a new baseline from the leaf entries of all `rows_seen` rows so far."""
         self._flags.calibrate(leaves, scale, rows_seen)
+        self._tracker.tally["rows"] = rows_seen
         if not self._ledger.open and (length := self._tracker.better_tick()):
             self._tracker.restart(length)
 
@@ -101,6 +100,9 @@ class Monitor:
 
     def learn(self, batch: Batch, clock: np.ndarray) -> None:
         """Take the stream's first rows, which raise no signal."""
+        tracker, earliest = self._tracker, np.sort(batch.times[:15])
+        tracker.tally["rows"] = 0
+        tracker.start(batch.times, batch.keys.T, batch.weights, tracker.raw(batch), int(earliest[len(earliest) // 4]))
         self._follow(batch, np.zeros(len(batch), np.int64), self.rules._replace(sensitivity=1e-300))
 
     def judge(self, batch: Batch, clock: np.ndarray, *, threads: int = 1, along: Along | None = None) -> Verdict:
@@ -116,16 +118,17 @@ class Monitor:
         return Verdict(score, group, cell, self._take_alerts())
 
     def idle(self, until: int) -> list[dict[str, Any]]:
-        """Let event time pass with no rows, and return the alerts of that silence."""
+        """Let event time pass with no rows, and return the alerts of that silence. Without news, nothing changes."""
         tracker = self._tracker
-        if tracker.tally["timed"] and tracker.ticks["length"]:
-            none, keys = np.zeros(0, np.int64), np.zeros((len(self.encoder.keys), 0), np.int64)
-            rows = self._rows(np.zeros((0, 1)), np.zeros((0, 1)), keys, none, np.zeros(0), none)
-            while True:
-                follow(tracker.arrays, tracker.courses, self._rules(), rows, 0, int(until), self._outputs(0))
-                if not tracker.tally["news"]:
-                    break
-                self._ledger.hear(self._rules(), int(until), self._hold)
+        none, nothing = np.zeros(0, np.int64), np.zeros((0, 1))
+        rows = self._rows(nothing, nothing, none[None], none, np.zeros(0), none)
+        while tracker.tally["timed"] and 0 < tracker.ticks["length"] <= until - tracker.ticks["start"]:
+            before = tracker.arrays.state()
+            follow(tracker.arrays, tracker.courses, self._rules(), rows, 0, int(until), self._outputs(0))
+            if not tracker.tally["news"]:
+                tracker.arrays.load(before)
+                break
+            self._ledger.hear(self._rules(), int(until), self._hold)
         return self._take_alerts()
 
     def open_groups(self) -> pa.Table:
@@ -208,15 +211,16 @@ class Monitor:
     def _follow(self, batch: Batch, flags: np.ndarray, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
         """Take rows through their series, and return how strange each is there, and its group."""
         tracker, ledger, raw = self._tracker, self._ledger, self._tracker.raw(batch)
-        if not tracker.ticks["length"]:
-            tracker.start(batch)
+        first = int(tracker.tally["rows"])
+        found, context, group = out = self._outputs(len(batch))
+        done = 0 if tracker.ticks["length"] else tracker.wait(batch, raw)
+        found[:done], context[:done], group[:done] = at.STREAM, 0.0, at.NOBODY
         if tracker.tally["reporter"] != at.NOBODY:
             flags = np.zeros_like(flags)  # A course sees all that a flag would.
             if not len(tracker.courses.facts):
                 tracker.start_courses(raw[:1])
-        rows, first = self._rows(batch.values, raw, batch.keys, flags, batch.weights, batch.times), int(tracker.tally["rows"])
-        found, context, group = out = self._outputs(len(batch))
-        piece, done = ledger.recent.add(batch, first, flags), 0
+        rows = self._rows(batch.values, raw, batch.keys, flags, batch.weights, batch.times)
+        piece = ledger.recent.add(batch, first, flags)
         while done < len(batch):
             start, births = done, tracker.tally["births"]
             done = follow(tracker.arrays, tracker.courses, rules, rows, start, 0, out)

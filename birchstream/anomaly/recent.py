@@ -63,7 +63,9 @@ class Recent:
         times, values, flags = (np.concatenate([piece[part][rows] for piece, rows in parts]) for part in (1, 2, 3))
         keys = np.concatenate([piece.keys[:, rows] for piece, rows in parts], axis=1)
         texts = [piece.texts(rows) for piece, rows in parts]
-        source = pa.table({name: [row for text in texts for row in text[n]] for n, name in enumerate(("position", "row"))})
+        source = pa.table(
+            {name: [row for text in texts for row in text[n]] for n, name in enumerate(("position", "row"))}
+        )
         start = 0 if since is None else int(np.flatnonzero(times < since).max(initial=-1)) + 1
         arrays = times[start:], values[start:], flags[start:], keys[:, start:]
         self.pieces = deque([Piece(stop - len(times) + start, *arrays, source.take(np.arange(start, len(times))))])
@@ -77,5 +79,7 @@ class Recent:
 
     def _between(self, first: int, stop: int) -> list[tuple[Piece, np.ndarray]]:
         first = max(first, stop - self.most)
-        spans = [(piece, max(first - piece.first, 0), min(stop - piece.first, len(piece.times))) for piece in self.pieces]
+        spans = [
+            (piece, max(first - piece.first, 0), min(stop - piece.first, len(piece.times))) for piece in self.pieces
+        ]
         return [(piece, np.arange(start, end)) for piece, start, end in spans if start < end]

@@ -49,7 +49,9 @@ class Recorder:
         """The cells that have not been handed over."""
         cells, columns = self._cells[: self._used[0]], pa.array([None] * FIRST_KEY + (self._columns or []), pa.string())
         about = {"time": cells[:, _TIME], "step": np.full(len(cells), STEPS[self._step]), "hash": cells[:, _HASH]}
-        return stored(about | {"column": columns.take(cells[:, _KEY]), "value": self._names}, self._sums, self._measures)
+        return stored(
+            about | {"column": columns.take(cells[:, _KEY]), "value": self._names}, self._sums, self._measures
+        )
 
     def forget_before(self, time: int) -> None:
         kept = np.flatnonzero(self._cells[: self._used[0], _TIME] + STEPS[self._step] > time)
@@ -162,7 +164,10 @@ def _record(
             for column in range(0, measures, WIDE_LANES):
                 at, values = 3 * width * cell + column, simd.load_first(raw, row * measures + column, measures - column)
                 mean, weight = simd.load(moments, at + MEAN * width), simd.splat(weights[row])
-                gap, weight = simd.where(values == values, values - mean, 0.0), simd.where(values == values, weight, 0.0)
+                gap, weight = (
+                    simd.where(values == values, values - mean, 0.0),
+                    simd.where(values == values, weight, 0.0),
+                )
                 count = simd.load(moments, at + COUNT * width) + weight
                 moved = gap * (weight / simd.maximum(count, 1e-300))
                 squares = simd.load(moments, at + SQUARES * width) + weight * gap * (gap - moved)

@@ -30,7 +30,10 @@ class Sums(NamedTuple):
     def pooled(self, labels: np.ndarray, count: int) -> "Sums":
         """The features added up by label (Chan, Golub and LeVeque)."""
         width = self.moments.shape[2]
-        cells, (counts, means, squares) = (labels[:, None] * width + np.arange(width)).ravel(), self.moments.swapaxes(0, 1)
+        cells, (counts, means, squares) = (
+            (labels[:, None] * width + np.arange(width)).ravel(),
+            self.moments.swapaxes(0, 1),
+        )
 
         def total(values: np.ndarray) -> np.ndarray:
             return np.bincount(cells, values.ravel(), count * width).reshape(count, width)

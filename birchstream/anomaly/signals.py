@@ -40,6 +40,8 @@ class Signal:
     rise: int = 0
     first: int = 0
     last: int = 0
+    first_row: int = 0
+    last_row: int = 0
     count: float = 0.0
     evidence: float = 0.0
     """A log likelihood ratio. Among signals of one incident, it is highest for the series that fits its rows best."""
@@ -60,11 +62,15 @@ class Signal:
         """The share of its rows that are in the other's series."""
         if self.series == other.series:
             return 1.0
-        return sum(item["share"] for item in self.within if (item["column"], item["hash"]) == (other.column, other.hash))
+        return sum(
+            item["share"] for item in self.within if (item["column"], item["hash"]) == (other.column, other.hash)
+        )
 
     def telling(self) -> list[dict[str, Any]]:
         """The values that most of its rows have, and far fewer other rows do."""
-        return [i for i in self.within if i["name"] is not None and i["share"] >= 0.6 and i["usual"] < 0.75 * i["share"]]
+        return [
+            i for i in self.within if i["name"] is not None and i["share"] >= 0.6 and i["usual"] < 0.75 * i["share"]
+        ]
 
 
 def new_signal(
@@ -76,7 +82,9 @@ def new_signal(
     about = tracker.keys[series["key"]], int(series["hash"]), tracker.names[number], bool(broad)
     signal = Signal(number, which, *about, _within(tracker, number, [] if which == at.DROP else rows))
     if signal.flagged and rows:
-        signal.reasons = _of_flagged(tracker, columns, signal, np.concatenate([piece.values[some] for piece, some in rows]))
+        signal.reasons = _of_flagged(
+            tracker, columns, signal, np.concatenate([piece.values[some] for piece, some in rows])
+        )
     return refreshed(tracker, signal)
 
 
@@ -87,6 +95,7 @@ def refreshed(tracker: Tracker, signal: Signal) -> Signal:
     series, watch = tracker.arrays.series[signal.series], tracker.arrays.watches[signal.series, signal.watch]
     signal = dataclasses.replace(signal, onset=int(watch["onset"]), rise=int(watch["rise"]))
     signal.first, signal.last = sorted((int(watch["onset_time"]), int(watch["rise_time"])))
+    signal.first_row, signal.last_row = int(watch["onset_row"]), int(watch["rise_row"])
     signal.count = float(watch["peak_rows"] * tracker.tally["unit"])
     describe = _rate if signal.watch < at.COURSE else _course if signal.watch == at.COURSE else _measure
     describe(tracker, signal, series, watch)
@@ -115,7 +124,9 @@ def _rate(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> 
         return
     timed, length = tracker.tally["timed"], tracker.ticks["length"]
     silent = signal.last - watch["rise_last"]
-    if signal.kind == "drop" and (silent > max(length, (signal.last - signal.first) / 2) if timed else 10 * seen < expected):
+    if signal.kind == "drop" and (
+        silent > max(length, (signal.last - signal.first) / 2) if timed else 10 * seen < expected
+    ):
         signal.kind, signal.count, seen = "silence", 0.0, 0.0
         signal.first, signal.last = (int(watch["rise_last"]), signal.last) if timed else (signal.last, signal.last)
     strength = (seen - expected) / math.sqrt(expected + 1)
@@ -174,7 +185,9 @@ def _of_flagged(tracker: Tracker, columns: list[Column], signal: Signal, values:
     middle = ordered[np.count_nonzero(~np.isnan(ordered), axis=0) // 2 % len(ordered), np.arange(len(tracker.slots))]
     z, own = np.nan_to_num(np.abs(middle - moments["mean"]) * moments["gain"]), tracker.measures.index(blamed)
     return [
-        _reason(column.name, "value", *column.restore(np.array([middle[measure], moments["mean"][measure]])), z[measure])
+        _reason(
+            column.name, "value", *column.restore(np.array([middle[measure], moments["mean"][measure]])), z[measure]
+        )
         for measure in np.argsort(-z, kind="stable").tolist()
         if (column := tracker.measures[measure]) and (measure == own or z[measure] > 4)
     ][:MOST_REASONS]

@@ -50,6 +50,8 @@ def _schema(value: pa.DataType) -> pa.Schema:
             "state": pa.string(),
             "reasons": pa.list_(pa.struct(reason | {"of": pa.string()})),
             "examples": pa.list_(pa.struct({"position": pa.string(), "row": value})),
+            "first_row": pa.int64(),
+            "last_row": pa.int64(),
             "opened_at": _TIME,
             "closed_at": _TIME,
             "kind": pa.string(),
@@ -107,6 +109,8 @@ def upgraded(group: dict[str, Any]) -> dict[str, Any]:
     named = [reason for reason in group["reasons"] if isinstance(reason["value"], str)]
     return {key: value for key, value in group.items() if key != "place"} | {
         "reasons": [reason | {"of": "value"} for reason in group["reasons"]],
+        "first_row": None,
+        "last_row": None,
         "opened_at": group["first_seen"],
         "closed_at": None if group["state"] == "open" else group["last_seen"],
         "kind": "unusual",

@@ -17,6 +17,8 @@ from birchstream.encoding.encoder import Encoder
 
 MOST_MEASURES = 128
 """Series have the first so many numeric columns. Rows are judged on all."""
+_WAIT = 500
+"""The rows by which a monitor that starts in mid-stream chooses its tick."""
 _SETTLING = 64
 """The rows in which a metric series learns a new normal."""
 
@@ -34,20 +36,32 @@ class Tracker:
         self.courses = Courses.empty(np.ones(len(self.measures)), 0)
         self.names: dict[int, str | None] = {}
         """The value of each series, by its number."""
+        self._first_rows: dict[str, np.ndarray] = {}
 
-    def start(self, batch: Batch) -> None:
-        """Choose the tick from the stream's first rows."""
-        self.tally["unit"] = np.median(batch.weights)
+    def wait(self, batch: Batch, raw: np.ndarray) -> int:
+        """Take note of rows until there are enough to choose the tick by, and return how many of these that took."""
+        count = min(len(batch), _WAIT - len(self._first_rows.get("times", ())))
+        new = {"times": batch.times, "keys": batch.keys.T, "weights": batch.weights, "raw": raw}
+        self._first_rows = {
+            name: np.concatenate([self._first_rows.get(name, rows[:0]), rows[:count]]) for name, rows in new.items()
+        }
+        self.tally["rows"] += count
+        if len(self._first_rows["times"]) == _WAIT:
+            self.start(**self._first_rows, now=int(np.median(self._first_rows["times"][-15:])))
+        return count
+
+    def start(self, times: np.ndarray, keys: np.ndarray, weights: np.ndarray, raw: np.ndarray, now: int) -> None:
+        """Choose the tick by some rows, and begin one at `now`. Here `keys` has a row for each row."""
+        self.tally["unit"], self._first_rows = np.median(weights), {}
         if not self.tally["timed"]:
             self.ticks["length"], self.ticks["start"] = UNTIMED_TICK, self.tally["rows"]
             return
-        length, reporter = choose_tick(batch.times, batch.keys)
-        first = int(np.sort(batch.times[:15])[len(batch.times[:15]) // 4])
-        self.ticks["length"], self.ticks["start"] = length, first - first % length
+        length, reporter = choose_tick(times, keys.T)
+        self.ticks["length"], self.ticks["start"] = length, now - now % length
         if reporter is not None:
-            self.ticks["start"] = first - length // 4  # So that a sample which comes early is still in its tick.
+            self.ticks["start"] = now - length // 4  # So that a sample which comes early is still in its tick.
             self.tally["reporter"] = at.STREAM if reporter < 0 else FIRST_KEY + reporter
-            self.start_courses(self.raw(batch))
+            self.start_courses(raw)
 
     def start_courses(self, raw: np.ndarray) -> None:
         low, high = np.fmin.reduce(raw, initial=np.inf), np.fmax.reduce(raw, initial=-np.inf)
@@ -115,9 +129,18 @@ class Tracker:
     def inherit(self, old: "Tracker") -> dict[int, int]:
         """Take over what the series of another layout have learned. Returns the new number of each watch that is kept."""
         ours, theirs = self.arrays, old.arrays
-        ours.tally[:], ours.ticks[:], ours.live[:], ours.series[:] = theirs.tally, theirs.ticks, theirs.live, theirs.series
+        ours.tally[:], ours.ticks[:], ours.live[:], ours.series[:] = (
+            theirs.tally,
+            theirs.ticks,
+            theirs.live,
+            theirs.series,
+        )
         used, self.names = ours.used, old.names
-        ours.cycles[used], ours.companions[used], ours.keys["born_tick"] = theirs.cycles[used], NOBODY, old.ticks["number"]
+        ours.cycles[used], ours.companions[used], ours.keys["born_tick"] = (
+            theirs.cycles[used],
+            NOBODY,
+            old.ticks["number"],
+        )
         keys = {at.STREAM: at.STREAM} | {n: self.keys.index(k) for n, k in enumerate(old.keys) if k and k in self.keys}
         for before, now in keys.items():
             ours.keys[now], ours.companions[used, :, now] = theirs.keys[before], theirs.companions[used, :, before]
@@ -143,7 +166,12 @@ class Tracker:
 
     def state(self) -> dict[str, Any]:
         names = [self.names[number] for number in self.arrays.used.tolist()]
-        return {"arrays": self.arrays.state(), "courses": self.courses.state(), "names": names}
+        return {
+            "arrays": self.arrays.state(),
+            "courses": self.courses.state(),
+            "names": names,
+            "first": self._first_rows,
+        }
 
     @classmethod
     def from_state(cls, encoder: Encoder, state: dict[str, Any]) -> "Tracker":
@@ -151,6 +179,7 @@ class Tracker:
         tracker.arrays.load(state["arrays"])
         tracker.courses = Courses.from_state(state["courses"])
         tracker.names = dict(zip(tracker.arrays.used.tolist(), state["names"], strict=True))
+        tracker._first_rows = state["first"]
         return tracker
 
 

@@ -72,6 +72,8 @@ def begin(arrays: Arrays, number: int, which: int) -> None:
     watch["onset"], watch["onset_row"], watch["onset_time"] = ticks["number"], series["first_row"], series["first"]
     if which == at.DROP and arrays.tally[0]["timed"]:
         watch["onset_time"] = ticks["start"]
+    if which == at.DROP:
+        watch["onset_row"] = arrays.tally[0]["rows"] - ticks["rows"]
     watch["sum"] = watch["peak"] = watch["rows"] = watch["ticks"] = watch["observed"] = watch["expected"] = 0.0
 
 
@@ -90,6 +92,7 @@ def _note_peak(arrays: Arrays, number: int, which: int, peak: float, observed: f
     if which == at.DROP and arrays.tally[0]["timed"]:
         watch["rise_time"] = ticks["start"] + ticks["length"]
     watch["rise_last"] = series["last"]
+    watch["rise_row"] = arrays.tally[0]["rows"] if which == at.DROP else series["last_row"]
     watch["peak_rows"], watch["peak_ticks"] = watch["rows"] + series["rows"], watch["ticks"] + 1
     watch["peak_observed"], watch["peak_expected"] = watch["observed"] + observed, watch["expected"] + expected
 

@@ -26,14 +26,15 @@ def message(group: dict[str, Any]) -> str:
             + (" (never seen)" if (item["column"], item["value"]) in new else "")
             for item in group["where"]
         )
-        told = ", ".join(_told(reason, longest) for reason in reasons[:most])
+        told = ", ".join(phrase(reason, longest) for reason in reasons[:most])
         line = _HEADINGS[group["kind"]] + (where and f" in {where}") + (told and f": {told}") + ending
         if len(line) <= LONGEST:
             break
     return line[:LONGEST]
 
 
-def _told(reason: dict[str, Any], longest: int) -> str:
+def phrase(reason: dict[str, Any], longest: int = 80) -> str:
+    """One reason in words. Names are cut to `longest` characters."""
     column, value, usual = _shown(reason["column"], longest), reason["value"], reason["usual"]
     if reason["of"] == "nulls":
         return f"{column} missing in {share(value)} of rows (usually {share(usual)})"
