@@ -52,7 +52,7 @@ class Queries:
         def question(checkpoint: Checkpoint) -> pa.Table:
             groups = joined(checkpoint.of_kind("anomalies", "open"), GROUPS)
             groups = _between(groups, *span(checkpoint, start, end), "first_seen", "last_seen")
-            return groups.drop_columns("place").sort_by([("first_seen", "ascending"), ("id", "ascending")])
+            return groups.sort_by([("first_seen", "ascending"), ("id", "ascending")])
 
         return self._answer(question, "anomalies", "open")
 

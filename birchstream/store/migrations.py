@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from birchstream.anomaly.table import upgrade_groups, upgraded
 from birchstream.store import outbox
 from birchstream.store.packing import unpack
 from birchstream.store.parts import Checkpoint, Part
@@ -19,7 +20,6 @@ _GROUPS_OPENED = 3
 
 def from_format_1(old: Checkpoint) -> Checkpoint:
     """Format 1 kept the writer's objects whole, in `state` and `baseline`. Their record is picked out by name."""
-    upgrade_groups = upgraded = lambda same: same
     facts: dict[str, Any] = old.facts | {"migrated": True, "layouts": {}}
     facts["status"] = facts["status"] | {"settings": {}, "lost": [], "trouble": None}
     facts["writer"] = facts["writer"] | {"error": None}

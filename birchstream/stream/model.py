@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from birchstream.anomaly import Monitor, Verdict
 from birchstream.encoding import Encoder, translation
 from birchstream.encoding.batch import Batch
 from birchstream.errors import OptionError
@@ -20,7 +21,6 @@ from birchstream.history.open_frames import OpenFrames
 from birchstream.history.summary import Summary
 from birchstream.options import EngineOptions
 from birchstream.store.parts import Part
-from birchstream.stream._monitor import Monitor, Verdict
 from birchstream.stream.clock import Clock, Readings
 from birchstream.stream.leaves import Leaves
 from birchstream.stream.lineage import Effort, Lineage

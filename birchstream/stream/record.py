@@ -9,7 +9,7 @@ import dataclasses
 from dataclasses import replace
 from typing import Any
 
-from birchstream.anomaly import GROUPS
+from birchstream.anomaly import GROUPS, Monitor
 from birchstream.errors import BirchstreamError
 from birchstream.history import layouts
 from birchstream.history.archive import Archive
@@ -19,7 +19,6 @@ from birchstream.options import EngineOptions
 from birchstream.store.packing import pack
 from birchstream.store.parts import Checkpoint, DamageError, Part, joined
 from birchstream.stream import settings
-from birchstream.stream._monitor import Monitor
 from birchstream.stream.accounts import Accounts
 from birchstream.stream.clock import Clock
 from birchstream.stream.leaves import Leaves

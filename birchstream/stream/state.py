@@ -173,6 +173,7 @@ class State:
         if horizon is not None and (self.kept_from is None or horizon > self.kept_from):
             self.kept_from = horizon
             model.encoder.forget_before(horizon)
+            model.monitor.forget_before(horizon)
             kept = sum(part.size for part in self.archive.parts if part.kind == "rejected")
             self.accounts.raw_bytes = min(self.accounts.raw_bytes, kept)
 
