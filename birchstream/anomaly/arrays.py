@@ -28,7 +28,7 @@ WAITING, BEFORE_ROW, AFTER_ROW = range(1, 4)
 
 
 def record(integers: str, reals: str) -> np.dtype:
-    return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in reals.split()])
+    return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in reals.split()], align=True)
 
 
 TALLY = record("rows timed reporter sweep series births news hour", "unit")

@@ -53,7 +53,8 @@ def follow(arrays: Arrays, courses: Courses, rules: Rules, rows: tuple, start: i
             value = keys[key - at.FIRST_KEY, row] if key >= at.FIRST_KEY else flags[row] * (key == at.FLAGGED)
             ours[key] = NOBODY if key == at.FLAGGED and not value else _find(arrays, key, value, time, weights[row])
         for key in range(len(ours)):
-            if (number := np.int64(ours[key])) == NOBODY:
+            number = np.int64(ours[key])
+            if number == NOBODY:
                 continue
             series = arrays.series[number]
             _count(arrays, number, ours, time, weights[row])
@@ -228,7 +229,8 @@ def _close_tick(arrays: Arrays, rules: Rules) -> None:
         if series["key"] != at.FLAGGED and (series["count"] or series["signals"]):
             means = tally["reporter"] == NOBODY or (series["key"] == tally["reporter"] and series["course"] == NOBODY)
             watches.judge_measures(arrays, rules, number, means)
-        if series["signals"] and (watch := arrays.watches[number, at.COURSE])["state"] == at.GROUPED:
+        watch = arrays.watches[number, at.COURSE]
+        if series["signals"] and watch["state"] == at.GROUPED:
             if ticks["number"] - watch["rise"] > rules.quiet:
                 watch["state"], tally["news"] = at.ENDED, at.WAITING
             elif watches.lasted(arrays, rules, watch):

@@ -112,8 +112,9 @@ def _place(index: np.ndarray, cells: np.ndarray, time: int, key: int, value: int
     """Where the index has a cell's number plus one, or the zero where that belongs."""
     mixed = np.uint64(time * 31 + key + value) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)
     place = np.int64(mixed) & (len(index) - 1)
-    while cell := index[place]:
-        if cells[cell - 1, _TIME] == time and cells[cell - 1, _HASH] == value and cells[cell - 1, _KEY] == key:
+    while index[place]:
+        cell = cells[index[place] - 1]
+        if cell[_TIME] == time and cell[_HASH] == value and cell[_KEY] == key:
             break
         place = (place + 1) & (len(index) - 1)
     return place

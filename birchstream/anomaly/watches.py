@@ -161,7 +161,8 @@ def check_surge(arrays: Arrays, rules: Rules, number: int) -> None:
     series["trigger"] = 1.1 * series["rows"]
     if watch["state"] == at.CALM and 2 * ticks["late"] <= ticks["rows"]:
         total = watch["sum"] + _surge(arrays, rules, number)
-        if total * rules.sensitivity > rules.evidence and total > (limit := _limit(arrays, rules, number, at.SURGE)):
+        limit = _limit(arrays, rules, number, at.SURGE) if total * rules.sensitivity > rules.evidence else np.inf
+        if total > limit:
             if watch["sum"] == 0:
                 begin(arrays, number, at.SURGE)
             _note_peak(arrays, number, at.SURGE, limit, series["rows"], series["level"])
@@ -189,7 +190,8 @@ def judge_rate(arrays: Arrays, rules: Rules, number: int) -> None:
         rate = 1 / min(_age(arrays, series) + 1, MEMORY)
         series["level"] += rate * (rows - series["level"])
         series["share"] = series["level"] / max(arrays.series[at.STREAM]["level"], series["level"], 1e-9)
-        if (both := rows + series["previous"]) > 0 and ticks["number"] > 1:
+        both = rows + series["previous"]
+        if both > 0 and ticks["number"] > 1:
             series["bursts"] = min(series["bursts"] + 1, MEMORY / 4)
             seen = min((rows - series["previous"]) ** 2 / both, 10 * series["dispersion"])
             series["dispersion"] = max(series["dispersion"] + (seen - series["dispersion"]) / series["bursts"], 0.1)
