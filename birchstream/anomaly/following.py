@@ -231,7 +231,7 @@ def _close_tick(arrays: Arrays, rules: Rules) -> None:
             watches.judge_measures(arrays, rules, number, means)
         watch = arrays.watches[number, at.COURSE]
         if series["signals"] and watch["state"] == at.GROUPED:
-            if ticks["number"] - watch["rise"] > rules.quiet:
+            if watches.is_quiet(arrays, rules, watch, 1.0):
                 watch["state"], tally["news"] = at.ENDED, at.WAITING
             elif watches.lasted(arrays, rules, watch):
                 watch["state"], tally["news"] = at.LASTED, at.WAITING

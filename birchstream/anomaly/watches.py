@@ -40,6 +40,13 @@ def lasted(arrays: Arrays, rules: Rules, watch: np.void) -> bool:
 
 
 @inline
+def is_quiet(arrays: Arrays, rules: Rules, watch: np.void, patience: float) -> bool:
+    """Whether a watch has long stopped rising. With slow ticks, two hours will do if that is half as many."""
+    hours = 2 * HOUR / arrays.ticks[0]["length"]
+    return bool(arrays.ticks[0]["number"] - watch["rise"] > min(patience * rules.quiet, max(hours, rules.quiet / 2)))
+
+
+@inline
 def _age(arrays: Arrays, series: np.void) -> int:
     """The ticks in which a series' value might have been seen. Before its first row, it had none in each."""
     return np.int64(arrays.ticks[0]["number"] - arrays.keys[series["key"]]["born_tick"])
@@ -105,7 +112,9 @@ def _add(arrays: Arrays, rules: Rules, number: int, which: int, step: float, obs
     if calm and watch["sum"] == 0:
         begin(arrays, number, which)
     # A signal's sum stays near its peak, so that a relapse is the same signal.
-    watch["sum"] = max(watch["sum"] + step, 0.0 if calm else watch["peak"] - watch["limit"] / 2)
+    # If such rows hardly ever come, each one is a relapse.
+    unheard_of = not calm and which == at.SURGE and series["level"] * rules.quiet < _RARE
+    watch["sum"] = max(watch["sum"] + step, 0.0 if calm else watch["peak"] - watch["limit"] / 2 * (not unheard_of))
     if watch["sum"] > watch["peak"]:
         _note_peak(arrays, number, which, watch["sum"], observed, expected)
         if calm and watch["sum"] * rules.sensitivity > rules.evidence:
@@ -116,7 +125,7 @@ def _add(arrays: Arrays, rules: Rules, number: int, which: int, step: float, obs
     watch["ticks"] += 1
     watch["observed"] += observed
     watch["expected"] += expected
-    if watch["sum"] == 0 or tick - watch["rise"] > rules.quiet:
+    if watch["sum"] == 0 or is_quiet(arrays, rules, watch, 5.0 if unheard_of else 1.0):
         key = arrays.keys[series["key"]]
         mild = calm or watch["peak"] < rules.severe * rules.margin * watch["limit"]
         if mild and watch["peak"] > 1:
@@ -191,7 +200,7 @@ def judge_rate(arrays: Arrays, rules: Rules, number: int) -> None:
         series["level"] += rate * (rows - series["level"])
         series["share"] = series["level"] / max(arrays.series[at.STREAM]["level"], series["level"], 1e-9)
         both = rows + series["previous"]
-        if both > 0 and ticks["number"] > 1:
+        if both > 0 and series["level"] > _RARE and ticks["number"] > 1:
             series["bursts"] = min(series["bursts"] + 1, MEMORY / 4)
             seen = min((rows - series["previous"]) ** 2 / both, 10 * series["dispersion"])
             series["dispersion"] = max(series["dispersion"] + (seen - series["dispersion"]) / series["bursts"], 0.1)
