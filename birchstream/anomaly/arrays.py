@@ -34,8 +34,10 @@ def record(integers: str, reals: str) -> np.dtype:
 TALLY = record("rows timed reporter sweep series births news hour", "unit")
 """`reporter` is the key whose values each send a row a tick, or `NOBODY`; `sweep` is the rows of the last such tick.
 `unit` is the weight of a usual row."""
-KEY = record("salt born_tick births past_tick", "past")
-"""A hash of its name, how many values have had a series, and the highest surge that a rare one has brought."""
+KEY = record("salt born_tick births", "")
+"""A hash of its name, and how many values have had a series."""
+PAST = record("past_tick", "past")
+"""The highest peak of a watch among all the values of a key."""
 SERIES = record(
     "key hash place born_tick born_row first_row last_row first last count seen noted signals group lead course",
     "rows previous level share dispersion bursts low high hour_rows hour_ticks trigger",
@@ -60,6 +62,7 @@ class Arrays(NamedTuple):
     tally: np.ndarray
     ticks: np.ndarray
     keys: np.ndarray
+    pasts: np.ndarray
     candidates: np.ndarray
     live: np.ndarray
     """The numbers of the series in use. Each knows its `place` here."""
@@ -79,6 +82,7 @@ class Arrays(NamedTuple):
             np.zeros(1, TALLY),
             np.zeros(1, TICKS),
             np.zeros(FIRST_KEY + keys, KEY),
+            np.zeros((FIRST_KEY + keys, watches), PAST),
             np.zeros(_CANDIDATES, CANDIDATE),
             np.zeros(most, np.int64),
             np.zeros(most, SERIES),
@@ -103,7 +107,7 @@ class Arrays(NamedTuple):
             restore(getattr(self, name), slice(None) if name in _SHARED else self.used, state[name])
 
 
-_SHARED, _OF_A_SERIES = Arrays._fields[:5], Arrays._fields[5:]
+_SHARED, _OF_A_SERIES = Arrays._fields[:6], Arrays._fields[6:]
 
 
 def saved(array: np.ndarray) -> Any:

@@ -39,7 +39,13 @@ class Group:
         """Whether a new signal is of this incident: it overlaps in time, and shares its rows or its symptom."""
         if any(other.series == signal.series and other.live and not other.broad for other in self.signals):
             return signal.onset <= max(other.rise for other in self.signals) + 2 or signal.watch > at.DROP
-        return any(signal.onset <= other.rise + 2 and _related(signal, other, tick) for other in self.cover())
+        others = self.cover() + [other for other in self.signals if not other.broad]
+        return any(signal.onset <= other.rise + 2 and _related(signal, other, tick) for other in others)
+
+    def likeness(self, signal: Signal) -> tuple[bool, bool]:
+        """For choosing among the groups that would take a signal."""
+        same_rows = any(other.series == signal.series and not other.broad for other in self.signals)
+        return same_rows, bool(signal.symptoms & self.cover()[0].symptoms)
 
     def replaced(self) -> set[str]:
         """The keys in which a new value has taken the place of an old one, as a version does at a deploy."""
@@ -91,7 +97,7 @@ class Group:
                 found.setdefault((item["column"], item["name"]), share)
         for signal in sorted(self.signals, key=lambda signal: -signal.evidence):
             share = lead.share_in(signal)
-            if signal.name and not signal.broad and share and 2 * signal.evidence > lead.evidence:
+            if signal.name and not signal.broad and share >= 0.4 and 2 * signal.evidence > lead.evidence:
                 found.setdefault((signal.column, signal.name), share * shares[0])
         where = sorted(found.items(), key=lambda item: -round(item[1], 1))[:MOST_WHERE]
         return [{"column": column, "value": name, "share": round(share, 3)} for (column, name), share in where]

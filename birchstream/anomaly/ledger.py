@@ -43,7 +43,9 @@ class Ledger:
             for signal in group.signals:
                 if signal.live and (state := arrays.watches[signal.series, signal.watch]["state"]) >= at.ENDED:
                     tracker.calm(signal.series, signal.watch)
-                    signal.live, group.lasted = False, bool(group.lasted or state == at.LASTED)
+                    signal.live = False
+                    if state == at.LASTED and (signal in group.cover() or signal.column in group.replaced()):
+                        group.lasted = True
                     if signal.flagged and state == at.LASTED:
                         on_flag(signal.hash, False)
         busy = arrays.used[arrays.series["signals"][arrays.used] > 0]
@@ -135,7 +137,8 @@ class Ledger:
         """Put a signal in its group, and return that if it must now raise an alert."""
         tick = int(self.tracker.ticks["number"])
         routine = rules.habits and self.habits.is_routine(signal, self.open, bool(self.tracker.tally["timed"]))
-        group = next((group for group in reversed(self.open) if rules.joining and group.takes(signal, tick)), None)
+        takers = [group for group in self.open if rules.joining and group.takes(signal, tick)]
+        group = max(takers, key=lambda group: group.likeness(signal), default=None)
         if group is None or (group.alerted and routine and signal.rare):
             self.open.append(group := Group(self.next_id, now, []))
             self.next_id += 1

@@ -19,7 +19,9 @@ class Rules(NamedTuple):
     """The least log likelihood ratio of a signal in rates, means or nulls."""
     margin: float = 2.0
     """Such a signal must also pass the series' own past peaks by this factor."""
-    shift: float = 1.5
+    pooled: float = 1.0
+    """For means, nulls and rare values, it must pass those of the key's other values too."""
+    shift: float = 2.5
     """The change of a mean that is looked for, in deviations of the series' rows."""
     dispersion: float = 1.0
     """Whether evidence about a rate is weighed by how bursty the series is."""

@@ -21,7 +21,7 @@ _BROAD = 0.8
 """A value that has more than this share of the stream says little about whose rows they are."""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Signal:
     series: int
     watch: int
@@ -123,12 +123,10 @@ def _rate(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> 
     if signal.flagged:
         return
     timed, length = tracker.tally["timed"], tracker.ticks["length"]
-    silent = signal.last - watch["rise_last"]
-    if signal.kind == "drop" and (
-        silent > max(length, (signal.last - signal.first) / 2) if timed else 10 * seen < expected
-    ):
+    silent = timed and signal.last - watch["rise_last"] > max(length, (signal.last - signal.first) / 2)
+    if signal.kind == "drop" and (silent or 20 * seen < expected):
         signal.kind, signal.count, seen = "silence", 0.0, 0.0
-        signal.first, signal.last = (int(watch["rise_last"]), signal.last) if timed else (signal.last, signal.last)
+        signal.first = int(watch["rise_last"]) if silent else signal.first
     strength = (seen - expected) / math.sqrt(expected + 1)
     if not timed:
         of, value, usual = "share", min(seen / ticks / length, 1.0), expected / ticks / length

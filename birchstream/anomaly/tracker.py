@@ -94,6 +94,9 @@ class Tracker:
                 facts["frozen"], facts["settled"] = 0, facts["rows"] + _SETTLING
             elif which < at.COURSE:
                 series["level"] = watch["peak_observed"] / watch["peak_ticks"]
+                if which == at.DROP:
+                    cycle, left = self.arrays.cycles[number], watch["peak_observed"] / watch["peak_expected"]
+                    cycle[cycle > 0] = 1 + (cycle[cycle > 0] - 1) * left
             elif kind < at.EMPTIES:
                 moment = self.arrays.moments[number, measure]
                 moment["mean"] += watch["peak_observed"] / watch["peak_expected"]
@@ -115,7 +118,7 @@ class Tracker:
     def restart(self, length: int) -> None:
         """Forget all series, and go on with another tick."""
         self.retire(self.arrays.used)
-        self.arrays.keys["births"] = self.arrays.keys["past"] = self.arrays.candidates["rows"] = 0
+        self.arrays.keys["births"] = self.arrays.pasts["past"] = self.arrays.candidates["rows"] = 0
         self.arrays.keys["born_tick"] = self.ticks["number"]
         self.ticks["length"], self.ticks["start"] = length, self.ticks["start"] // length * length
 
@@ -159,6 +162,7 @@ class Tracker:
             ours.series["course"] = NOBODY
             del watches[at.COURSE]
         ours.watches[used[:, None], list(watches.values())] = theirs.watches[used[:, None], list(watches)]
+        ours.pasts[np.ix_(list(keys.values()), list(watches.values()))] = theirs.pasts[np.ix_(list(keys), list(watches))]
         ours.series["signals"][used] = (ours.watches["state"][used] != at.CALM).sum(axis=1)
         ours.series["key"][used] = [keys.get(key, NOBODY) for key in ours.series["key"][used].tolist()]
         self.retire(used[ours.series["key"][used] == NOBODY])

@@ -62,14 +62,21 @@ def _remember(holder: np.void, peak: float, tick: int) -> None:
     holder["past"], holder["past_tick"] = max(_faded(holder, tick), peak), tick
 
 
+@inline
+def _least(rules: Rules, which: int) -> float:
+    """Rows come in bursts by chance far more often than they stay away, so a drop needs half the evidence."""
+    return rules.evidence / 2 if which == at.DROP else rules.evidence
+
+
 @helper
 def _limit(arrays: Arrays, rules: Rules, number: int, which: int) -> float:
     series, tick = arrays.series[number], arrays.ticks[0]["number"]
     past = _faded(arrays.watches[number, which], tick)
     age = _age(arrays, series) if which == at.SURGE else tick - series["born_tick"]
-    if which == at.SURGE and series["level"] < _RARE:
-        past = max(past, _faded(arrays.keys[series["key"]], tick))
-    return max(rules.evidence * (1 + _YOUTH / max(age, 1e-9)), rules.margin * past) / rules.sensitivity
+    limit = max(_least(rules, which) * (1 + _YOUTH / max(age, 1e-9)), rules.margin * past)
+    if which >= at.MEASURES or (which == at.SURGE and series["level"] < _RARE):
+        limit = max(limit, rules.pooled * rules.margin * _faded(arrays.pasts[series["key"], which], tick))
+    return limit / rules.sensitivity
 
 
 @helper
@@ -117,7 +124,7 @@ def _add(arrays: Arrays, rules: Rules, number: int, which: int, step: float, obs
     watch["sum"] = max(watch["sum"] + step, 0.0 if calm else watch["peak"] - watch["limit"] / 2 * (not unheard_of))
     if watch["sum"] > watch["peak"]:
         _note_peak(arrays, number, which, watch["sum"], observed, expected)
-        if calm and watch["sum"] * rules.sensitivity > rules.evidence:
+        if calm and watch["sum"] * rules.sensitivity > _least(rules, which):
             watch["limit"] = _limit(arrays, rules, number, which)
             if watch["sum"] > watch["limit"]:
                 raise_signal(arrays, number, watch)
@@ -127,12 +134,15 @@ def _add(arrays: Arrays, rules: Rules, number: int, which: int, step: float, obs
     watch["expected"] += expected
     if watch["sum"] == 0 or is_quiet(arrays, rules, watch, 5.0 if unheard_of else 1.0):
         key = arrays.keys[series["key"]]
+        # What was reached against a young series' rough estimates says little about later peaks.
+        age = watch["onset"] - (key["born_tick"] if which == at.SURGE else series["born_tick"])
+        trust = max(age, 0) / (max(age, 0) + _YOUTH / 4)
         mild = calm or watch["peak"] < rules.severe * rules.margin * watch["limit"]
         if mild and watch["peak"] > 1:
-            _remember(watch, watch["peak"], tick)
+            _remember(watch, trust * watch["peak"], tick)
         rare = which == at.SURGE and watch["peak_expected"] < _RARE * watch["peak_ticks"]
-        if rare and (mild or key["births"] >= OPEN_ENDED):
-            _remember(key, watch["peak"] if mild else watch["limit"], tick)
+        if watch["peak"] > 1 and (rare or which >= at.MEASURES) and (mild or (rare and key["births"] >= OPEN_ENDED)):
+            _remember(arrays.pasts[series["key"], which], trust * (watch["peak"] if mild else watch["limit"]), tick)
         watch["sum"] = 0.0
         if not calm:
             watch["state"], arrays.tally[0]["news"] = at.ENDED, at.WAITING
@@ -145,6 +155,12 @@ def _weigh(arrays: Arrays, rules: Rules, number: int, which: int, step: float, o
     watch = arrays.watches[number, which]
     if step > 0 or watch["sum"] > 0 or watch["state"] != at.CALM:
         _add(arrays, rules, number, which, step, observed, usual)
+
+
+@inline
+def _doubt(rules: Rules, up: np.void, down: np.void) -> float:
+    """How much of a tick to learn: little while a signal is building up, or it would explain itself away."""
+    return 0.125 if up["sum"] + down["sum"] > rules.evidence / 4 else 1.0
 
 
 @inline
@@ -186,10 +202,12 @@ def judge_rate(arrays: Arrays, rules: Rules, number: int) -> None:
     if rows > 0 or arrays.watches[number, at.SURGE]["sum"] > 0:
         _weigh(arrays, rules, number, at.SURGE, _surge(arrays, rules, number), rows, series["level"])
     if series["key"] != at.FLAGGED:
-        usual = min(series["level"], series["low"])
+        usual = min(2 * series["level"], series["low"]) if series["low"] < np.inf else series["level"]
         if series["share"] < 0.9:
             usual = min(usual, _in_step(arrays, series))
-        step = (0.8 * usual - rows * math.log(5)) / (series["dispersion"] if rules.dispersion else 1.0)
+        step, spread = 0.8 * usual - rows * math.log(5), series["dispersion"] if rules.dispersion else 1.0
+        if step > 0 or arrays.watches[number, at.DROP]["sum"] > 0:
+            step *= math.log(spread) / (spread - 1) if spread > 1 else 1 / spread  # As for a negative binomial.
         if arrays.tally[0]["timed"]:  # A pause of a few seconds is no outage, however busy the stream.
             step = min(step, rules.evidence * ticks["length"] / (10 * SECOND))
         _weigh(arrays, rules, number, at.DROP, step, rows, series["level"])
@@ -197,6 +215,8 @@ def judge_rate(arrays: Arrays, rules: Rules, number: int) -> None:
     series["hour_ticks"] += 1
     if arrays.watches[number, at.SURGE]["state"] == at.CALM and arrays.watches[number, at.DROP]["state"] == at.CALM:
         rate = 1 / min(_age(arrays, series) + 1, MEMORY)
+        if _age(arrays, series) > _YOUTH:
+            rate *= _doubt(rules, arrays.watches[number, at.SURGE], arrays.watches[number, at.DROP])
         series["level"] += rate * (rows - series["level"])
         series["share"] = series["level"] / max(arrays.series[at.STREAM]["level"], series["level"], 1e-9)
         both = rows + series["previous"]
@@ -220,7 +240,7 @@ def judge_measures(arrays: Arrays, rules: Rules, number: int, means: bool) -> No
             _weigh(arrays, rules, number, first + at.RISE + side, step, moment["gaps"], present)
             odd, share = (present, 1 - moment["nulls"]) if side else (nulls, moment["nulls"])
             step = -1.0
-            if share < 0.8 and (odd > 0 or arrays.watches[number, first + at.EMPTIES + side]["sum"] > 0):
+            if share < 0.5 and (odd > 0 or arrays.watches[number, first + at.EMPTIES + side]["sum"] > 0):
                 step = odd * math.log(_ODDS) - count * math.log(1 + max(share, 0.01) * (_ODDS - 1))
                 step *= min(1.0, 4 * _ALIKE / max(count, 1)) * (series["seen"] > count + FEWEST)
             _weigh(arrays, rules, number, first + at.EMPTIES + side, step, nulls, count)
@@ -228,8 +248,9 @@ def judge_measures(arrays: Arrays, rules: Rules, number: int, means: bool) -> No
         if count and watches[at.EMPTIES]["state"] == at.CALM and watches[at.FILLS]["state"] == at.CALM:
             moment["nulls"] += (nulls / count - moment["nulls"]) * max(count / series["seen"], 1 / MEMORY)
         if present and watches[at.RISE]["state"] == at.CALM and watches[at.FALL]["state"] == at.CALM:
-            moment["known"] = min(moment["known"] + present, MEMORY * max(series["level"], present, 1.0))
-            rate = present / moment["known"]
+            weight = present * _doubt(rules, watches[at.RISE], watches[at.FALL])
+            moment["known"] = min(moment["known"] + weight, MEMORY * max(series["level"], present, 1.0))
+            rate = weight / moment["known"]
             moved = rate * moment["gaps"] / present
             moment["mean"] += moved
             moment["variance"] += rate * (moment["squares"] / present - moment["variance"]) - moved * moved
@@ -242,10 +263,10 @@ def judge_measures(arrays: Arrays, rules: Rules, number: int, means: bool) -> No
 def turn_hour(arrays: Arrays, number: int, old: int, new: int) -> None:
     """Learn the rate of the hour that has ended, and look up the range of rates for the one that begins.
 
-    That range covers the hours on either side as well, since few schedules keep to the minute or to UTC.
+    With shorter ticks that range covers the hours on either side as well, since few schedules keep to whole hours.
     """
-    series, cycle = arrays.series[number], arrays.cycles[number]
-    if series["hour_ticks"] > 0:
+    series, cycle, length = arrays.series[number], arrays.cycles[number], arrays.ticks[0]["length"]
+    if old and series["hour_ticks"] * length >= HOUR / 2:
         rate = 1 + series["hour_rows"] / series["hour_ticks"]
         daily, weekly = old % at.DAY_HOURS, at.DAY_HOURS + old % at.WEEK_HOURS
         usual = cycle[daily] if cycle[daily] else (1 + series["level"] if series["signals"] else rate)
@@ -253,7 +274,7 @@ def turn_hour(arrays: Arrays, number: int, old: int, new: int) -> None:
         cycle[daily] = 0.75 * usual + 0.25 * (min(rate, 3 * usual) if series["signals"] else rate)
     series["hour_rows"] = series["hour_ticks"] = series["high"] = 0.0
     series["low"] = np.inf
-    for hour in range(new - 1, new + 2):
+    for hour in range(new - (length < HOUR), new + 1 + (length < HOUR)):
         for rate in (cycle[hour % at.DAY_HOURS], cycle[at.DAY_HOURS + hour % at.WEEK_HOURS]):
             if rate:
                 series["low"], series["high"] = min(series["low"], rate - 1), max(series["high"], rate - 1)
