@@ -42,8 +42,8 @@ SERIES = record(
     "key hash place born_tick born_row first_row last_row first last count seen noted signals group lead course",
     "rows previous level share dispersion bursts low high hour_rows hour_ticks trigger",
 )
-"""`count` and `rows` are this tick's rows and their weight, from `first` to `last`. A tick usually has `level` rows, and
-at this hour from `low` to `high`. While watch number `lead` rises, its rows belong to `group`."""
+"""`count` and `rows` are this tick's rows and their weight, from `first` to `last`. A tick usually has `level` rows,
+and at this hour from `low` to `high`. While watch number `lead` rises, its rows belong to `group`."""
 MOMENT = record("", "mean variance gain nulls known count gaps squares pull")
 """A measure in a series. Its usual course rests on `known` rows; the last four fields are sums over this tick."""
 WATCH = record(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from birchstream._kernels.jit import kernel, readonly
+from birchstream._kernels.jit import as_index, kernel, readonly
 from birchstream.anomaly.baseline import Along, Baseline
 from birchstream.anomaly.scoring import MEAN, SHARPNESS
 from birchstream.encoding.encoder import Encoder
@@ -146,6 +146,6 @@ def _flag(
         for slot in range(rows.shape[1]):
             z = (rows[row, slot] - cells[nearest[row], MEAN, slot]) * cells[nearest[row], SHARPNESS, slot]
             if worst < math.sqrt(limit) and abs(z) > worst:
-                worst, flags[row] = abs(z), slot_flags[slot, np.int64(z > 0)]
+                worst, flags[row] = abs(z), slot_flags[slot, as_index(z > 0)]
         nearest[row] = -1
     tail[0] = high

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from birchstream._kernels.jit import helper, inline, kernel
+from birchstream._kernels.jit import as_index, helper, inline, kernel
 from birchstream.anomaly import arrays as at
 from birchstream.anomaly import courses as course
 from birchstream.anomaly import watches
@@ -53,7 +53,7 @@ def follow(arrays: Arrays, courses: Courses, rules: Rules, rows: tuple, start: i
             value = keys[key - at.FIRST_KEY, row] if key >= at.FIRST_KEY else flags[row] * (key == at.FLAGGED)
             ours[key] = NOBODY if key == at.FLAGGED and not value else _find(arrays, key, value, time, weights[row])
         for key in range(len(ours)):
-            number = np.int64(ours[key])
+            number = as_index(ours[key])
             if number == NOBODY:
                 continue
             series = arrays.series[number]
@@ -80,11 +80,11 @@ def follow(arrays: Arrays, courses: Courses, rules: Rules, rows: tuple, start: i
 def _find(arrays: Arrays, key: int, value: int, time: int, weight: float) -> int:
     """The series of a key's value, or `NOBODY`."""
     mixed = np.uint64(value + arrays.keys[key]["salt"]) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-    first = 0 if key == at.STREAM else WAYS + WAYS * np.int64(mixed * np.uint64(len(arrays.series) // WAYS - 1) >> 32)
+    first = 0 if key == at.STREAM else WAYS + WAYS * as_index(mixed * np.uint64(len(arrays.series) // WAYS - 1) >> 32)
     for number in range(first, first + WAYS):
         if arrays.series[number]["hash"] == value and arrays.series[number]["key"] == key:
             return number
-    return _admit(arrays, key, value, first, np.int64(mixed) & (len(arrays.candidates) - 1), time, weight)
+    return _admit(arrays, key, value, first, as_index(mixed) & (len(arrays.candidates) - 1), time, weight)
 
 
 @helper

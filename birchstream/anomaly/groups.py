@@ -113,9 +113,8 @@ def _related(signal: Signal, other: Signal, tick: int) -> bool:
         return alike or (together and max(signal.watch, other.watch) > at.COURSE) or signal.series == other.series
     if max(signal.share_in(other), other.share_in(signal)) >= (0.1 if alike else 0.5):
         return True
-    if (
-        signal.rare and other.rare and not signal.flagged
-    ):  # Two new values at once are two stories, unless from one source.
+    # Two new values at once are two stories, unless they have one source.
+    if signal.rare and other.rare and not signal.flagged:
         sources = ({(item["column"], item["hash"]) for item in each.telling()} for each in (signal, other))
         return bool(set.intersection(*sources))
     return alike and (together or (signal.flagged and other.flagged))

@@ -35,7 +35,7 @@ class Ledger:
         """Those not yet handed on."""
 
     def hear(self, rules: Rules, now: int, on_flag: Callable[[int, bool], None]) -> None:
-        """Take in the signals that the kernel has raised or ended. `on_flag` is told when flagged rows begin or last."""
+        """Take in the signals that the kernel has raised or ended. `on_flag` is told if a flag is an incident's."""
         tracker, arrays = self.tracker, self.tracker.arrays
         tracker.tally["news"] = 0
         for group in self.open:
@@ -96,7 +96,8 @@ class Ledger:
     def alert(self, event: str, group: dict[str, Any]) -> dict[str, Any]:
         """A group as it is sent out, which is without its context columns."""
         (told,) = as_json(as_table([group]))
-        told["examples"] = [each | {"row": _without(each["row"], self.encoder.context)} for each in told["examples"]]
+        shown = {column.name for column in self.encoder.inputs if column.role not in ("context", "ignored")}
+        told["examples"] = [each | {"row": _only(each["row"], shown)} for each in told["examples"]]
         times = (told["first_seen"], told["opened_at"]) if self.tracker.tally["timed"] else ()
         identity = ascii((event, told["id"], times, told["where"], told["reasons"], told["examples"]))
         return {"key": hashlib.sha256(identity.encode()).hexdigest()[:24], "event": event} | told
@@ -166,7 +167,5 @@ def _rows_of(group: Group) -> list[dict[str, Any]]:
     return [{"group": group.id, "time": time, "position": position, "row": row} for time, position, row in group.rows]
 
 
-def _without(row: Any, columns: list[str]) -> Any:
-    if not isinstance(row, dict):
-        return None if columns else row
-    return {name: value for name, value in row.items() if name not in columns}
+def _only(row: Any, columns: set[str]) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if name in columns} if isinstance(row, dict) else {}

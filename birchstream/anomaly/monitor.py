@@ -58,7 +58,7 @@ class Monitor:
         next_id: int,
         previous: "Monitor | None" = None,
     ) -> "Monitor":
-        """A monitor that goes on from the `previous` one, of other columns, or else closes the groups and starts anew."""
+        """One that goes on from a `previous` monitor of other columns, or else closes the groups and starts anew."""
         monitor = cls(encoder, sensitivity=sensitivity, timed=timed)
         if previous:
             monitor._inherit(previous)

@@ -60,7 +60,8 @@ class Recent:
         parts = self._between(0, stop)
         if not parts or (len(parts) == 1 and since is None and isinstance(parts[0][0].source, pa.Table)):
             return
-        times, values, flags = (np.concatenate([piece[part][rows] for piece, rows in parts]) for part in (1, 2, 3))
+        names = "times", "values", "flags"
+        times, values, flags = (np.concatenate([getattr(p, name)[rows] for p, rows in parts]) for name in names)
         keys = np.concatenate([piece.keys[:, rows] for piece, rows in parts], axis=1)
         texts = [piece.texts(rows) for piece, rows in parts]
         source = pa.table(

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream._kernels import simd
-from birchstream._kernels.jit import inline, kernel
+from birchstream._kernels.jit import as_index, inline, kernel
 from birchstream._kernels.simd import WIDE_LANES
 from birchstream.anomaly.arrays import FIRST_KEY, NOBODY, STREAM
 from birchstream.anomaly.series import COUNT, MEAN, SQUARES, STEPS, Sums, distinct, stored
@@ -39,7 +39,7 @@ class Recorder:
         done = 0
         while done < len(batch) and self._keys[0] < self._keys[1]:
             held = self._index, self._used, self._cells, self._rows, self._moments
-            start, done = done, _record(*held, *self._keys, STEPS[self._step], *rows, found, done)
+            start, done = done, _record(held, self._keys, STEPS[self._step], rows, found, done)
             self._taken += done - start
             self._name(batch)
             if done < len(batch):
@@ -111,7 +111,7 @@ class Recorder:
 def _place(index: np.ndarray, cells: np.ndarray, time: int, key: int, value: int) -> int:
     """Where the index has a cell's number plus one, or the zero where that belongs."""
     mixed = np.uint64(time * 31 + key + value) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)
-    place = np.int64(mixed) & (len(index) - 1)
+    place = as_index(mixed) & (len(index) - 1)
     while index[place]:
         cell = cells[index[place] - 1]
         if cell[_TIME] == time and cell[_HASH] == value and cell[_KEY] == key:
@@ -127,23 +127,9 @@ def _reindex(index: np.ndarray, cells: np.ndarray) -> None:
 
 
 @kernel
-def _record(
-    index: np.ndarray,
-    used: np.ndarray,
-    cells: np.ndarray,
-    totals: np.ndarray,
-    moments: np.ndarray,
-    first_key: int,
-    last_key: int,
-    step: int,
-    raw: np.ndarray,
-    keys: np.ndarray,
-    weights: np.ndarray,
-    times: np.ndarray,
-    found: np.ndarray,
-    start: int,
-) -> int:
+def _record(held: tuple, span: tuple[int, int], step: int, rows: tuple, found: np.ndarray, start: int) -> int:
     """Add rows from `start` on to the cells of their series, by West's update, until the cells might run out."""
+    (index, used, cells, totals, moments), (first_key, last_key), (raw, keys, weights, times) = held, span, rows
     time, (measures, width) = times[start] - times[start] % step, (raw.shape[1], moments.shape[2])
     for row in range(start, len(times)):
         if used[0] + last_key - first_key > len(cells):

@@ -22,7 +22,7 @@ _USUAL_POINTS, _MOST_POINTS = 500, 100_000
 
 
 class Sums(NamedTuple):
-    """A clustering feature for each of some spans and series: its rows, and three planes of moments for its measures."""
+    """A clustering feature for each of some spans and series: its rows, and three planes of moments."""
 
     rows: np.ndarray
     moments: np.ndarray

@@ -182,13 +182,12 @@ def _of_flagged(tracker: Tracker, columns: list[Column], signal: Signal, values:
     ordered = np.sort(values[:, tracker.slots], axis=0)
     middle = ordered[np.count_nonzero(~np.isnan(ordered), axis=0) // 2 % len(ordered), np.arange(len(tracker.slots))]
     z, own = np.nan_to_num(np.abs(middle - moments["mean"]) * moments["gain"]), tracker.measures.index(blamed)
-    return [
-        _reason(
-            column.name, "value", *column.restore(np.array([middle[measure], moments["mean"][measure]])), z[measure]
-        )
-        for measure in np.argsort(-z, kind="stable").tolist()
-        if (column := tracker.measures[measure]) and (measure == own or z[measure] > 4)
-    ][:MOST_REASONS]
+    reasons = []
+    for measure in [each for each in np.argsort(-z, kind="stable").tolist() if each == own or z[each] > 4]:
+        column = tracker.measures[measure]
+        value, usual = column.restore(np.array([middle[measure], moments["mean"][measure]]))
+        reasons.append(_reason(column.name, "value", value, usual, z[measure]))
+    return reasons[:MOST_REASONS]
 
 
 def _within(tracker: Tracker, number: int, rows: list[tuple[Piece, np.ndarray]]) -> list[dict[str, Any]]:

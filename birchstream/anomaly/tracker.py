@@ -130,7 +130,7 @@ class Tracker:
         self.names = {number: self.names[number] for number in kept.tolist()}
 
     def inherit(self, old: "Tracker") -> dict[int, int]:
-        """Take over what the series of another layout have learned. Returns the new number of each watch that is kept."""
+        """Take over what the series of another layout have learned. Returns the new number of each watch kept."""
         ours, theirs = self.arrays, old.arrays
         ours.tally[:], ours.ticks[:], ours.live[:], ours.series[:] = (
             theirs.tally,
@@ -162,7 +162,9 @@ class Tracker:
             ours.series["course"] = NOBODY
             del watches[at.COURSE]
         ours.watches[used[:, None], list(watches.values())] = theirs.watches[used[:, None], list(watches)]
-        ours.pasts[np.ix_(list(keys.values()), list(watches.values()))] = theirs.pasts[np.ix_(list(keys), list(watches))]
+        ours.pasts[np.ix_(list(keys.values()), list(watches.values()))] = theirs.pasts[
+            np.ix_(list(keys), list(watches))
+        ]
         ours.series["signals"][used] = (ours.watches["state"][used] != at.CALM).sum(axis=1)
         ours.series["key"][used] = [keys.get(key, NOBODY) for key in ours.series["key"][used].tolist()]
         self.retire(used[ours.series["key"][used] == NOBODY])

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from birchstream._kernels.jit import helper, inline
+from birchstream._kernels.jit import as_index, helper, inline
 from birchstream.anomaly import arrays as at
 from birchstream.anomaly.arrays import Arrays
 from birchstream.anomaly.rules import Rules
@@ -49,7 +49,7 @@ def is_quiet(arrays: Arrays, rules: Rules, watch: np.void, patience: float) -> b
 @inline
 def _age(arrays: Arrays, series: np.void) -> int:
     """The ticks in which a series' value might have been seen. Before its first row, it had none in each."""
-    return np.int64(arrays.ticks[0]["number"] - arrays.keys[series["key"]]["born_tick"])
+    return as_index(arrays.ticks[0]["number"] - arrays.keys[series["key"]]["born_tick"])
 
 
 @inline
