@@ -171,6 +171,7 @@ class Engine(Queries):
                 self._transaction.save()
             step = self._learn if self._state.model and len(piece.table) else self._wait
             results.append(step(piece, replayable))
+            self._state.review_columns()
             self._make_room()
         self._state.accounts.tombstones += chunk.tombstones
         return joined(results)
@@ -211,8 +212,6 @@ class Engine(Queries):
             self._refresh(model, refresh, calibrate=not model.monitor.horizon() and model.monitor.due())
             start += rows
         state.keep_records()
-        if revised := model.encoder.revised():
-            state.change_columns(revised)
         return results.table(encoded.kept, len(chunk.table))
 
     def _advance(self, model: Model, batch: Batch, readings: Readings, results: Results) -> None:

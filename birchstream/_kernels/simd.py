@@ -81,7 +81,13 @@ def _first_lanes(context: Any, builder: Any, count: Any, given: Any, lanes: int)
     """The mask of the first `count` lanes, and their number."""
     count = context.cast(builder, count, given, types.intp)
     count = builder.select(builder.icmp_signed("<", count, count.type(lanes)), count, count.type(lanes))
-    ones = builder.trunc(builder.sub(builder.shl(count.type(1), count), count.type(1)), ir.IntType(lanes))
+    ones = builder.sub(builder.shl(count.type(1), count), count.type(1))
+    # An empty instruction. LLVM unrolls no loop that holds one, and a loop over a row is so short that unrolled it
+    # takes longer both to compile and to run.
+    ones = builder.asm(ir.FunctionType(ones.type, [ones.type]), "", "=r,0", [ones], False)
+    ones.attributes.add("readnone")
+    ones.attributes.add("nounwind")
+    ones = builder.trunc(ones, ir.IntType(lanes))
     return builder.bitcast(ones, ir.VectorType(ir.IntType(1), lanes)), count
 
 

@@ -92,7 +92,7 @@ def _agree_on_columns(record: Record, sources: Any, reading: SourceOptions, stop
         if topics := [name for name in names if str(name).startswith("kafka://")]:
             record.commit(starts=[_start(opener) for opener in split_source(topics, reading, len(record.shards))])
     if record.options.schema_from:
-        record.agree_on(adopted_encoder(record.options.schema_from))
+        record.agree_on(adopted_encoder(record.options))
         return True
     enough, last_rows, last_sign = threading.Event(), time.monotonic(), time.monotonic()
 

@@ -50,7 +50,7 @@ def translated(parts: Iterable[Part], layouts: dict[str, Any], current: dict[str
     def mover(key: str) -> Callable[[Part], Part]:
         from birchstream.encoding import Encoder
 
-        return translator(Encoder.from_layout(layouts[key]), Encoder.from_layout(current))
+        return translator(Encoder.from_layout(layouts[key]), Encoder.from_state(current))
 
     def convert(kind: str, key: str, table: pa.Table) -> pa.Table:
         return mover(key)(Part(kind, table)).table()

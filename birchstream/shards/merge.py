@@ -32,8 +32,8 @@ class Merged(Checkpoint):
     def __init__(self, stores: Mapping[str, Checkpoint], record: Checkpoint | None = None) -> None:
         refuse_unlike_options(stores)
         checkpoints = list(stores.values())
-        self._encoder, members = aligned([record, *checkpoints] if record else checkpoints)
-        self._record, self._members = members[0] if record else None, members[bool(record) :]
+        self._encoder, members = aligned(checkpoints, record)
+        self._record, self._members = members[-1] if record else None, members[: len(checkpoints)]
         self._lock = threading.RLock()
         self._made: dict[str, list[Part]] = {}
         started = [checkpoint.facts for checkpoint in checkpoints if checkpoint.facts["encoder"]]

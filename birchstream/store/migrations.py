@@ -21,7 +21,7 @@ _GROUPS_OPENED = 3
 def from_format_1(old: Checkpoint) -> Checkpoint:
     """Format 1 kept the writer's objects whole, in `state` and `baseline`. Their record is picked out by name."""
     facts: dict[str, Any] = old.facts | {"migrated": True, "layouts": {}}
-    facts["status"] = facts["status"] | {"settings": {}, "lost": [], "trouble": None}
+    facts["status"] = facts["status"] | {"remarks": [], "settings": {}, "lost": [], "trouble": None}
     facts["writer"] = facts["writer"] | {"error": None}
     if facts["encoder"]:
         facts["layouts"] = {"0": facts["encoder"]}  # Categories had a slot for each value.

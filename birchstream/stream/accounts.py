@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from birchstream.encoding import Encoded, is_ignored, raw_rows
+from birchstream.encoding import SECRET, Encoded, is_ignored
 from birchstream.errors import DataError
 from birchstream.options import EngineOptions
 from birchstream_connectors.source import REJECTED, Chunk
@@ -16,6 +16,7 @@ from birchstream_connectors.source import REJECTED, Chunk
 WINDOW = 1000
 RAW_BYTES = 64 << 20
 """The most raw content of rejected rows that a store keeps. Their positions and reasons are always kept."""
+_MOST_RAW = 10_000
 
 
 class Rejections(NamedTuple):
@@ -90,21 +91,16 @@ def unparsed(chunk: Chunk, options: EngineOptions, columns: list[str]) -> Reject
         if options.ignore or any(is_ignored(name, options) for name in names):
             withheld = pa.scalar(True)
         else:  # A field may appear for the first time in it.
-            words = pc.list_flatten(pc.split_pattern_regex(table["raw"], r"[^A-Za-z_-]+")).unique().to_pylist()
-            secrets = [word for word in words if 2 < len(word) < 64 and is_ignored(word, options)]
-            withheld = pc.match_substring_regex(table["raw"], "|".join(secrets)) if secrets else pa.scalar(False)
+            withheld = pc.match_substring_regex(table["raw"], SECRET, ignore_case=True)
         table = table.set_column(2, "raw", pc.if_else(withheld, None, table["raw"]))
     return Rejections(table, chunk.rows_before_rejected() + np.arange(len(table)))
 
 
-def with_unusable(
-    rejected: Rejections, rows: pa.Table, encoded: Encoded, names: Any, options: EngineOptions
-) -> Rejections:
+def with_unusable(rejected: Rejections, encoded: Encoded, names: pa.Array) -> Rejections:
     """Also the rows that the encoder refused, whose positions are `names`. Their raw content lacks ignored columns."""
-    flat = _flat(rows)
-    if any(is_ignored(name, options) for name in flat.column_names):
-        rows = flat.select([place for place, name in enumerate(flat.column_names) if not is_ignored(name, options)])
-    own = pa.table([names, encoded.reasons, raw_rows(rows, encoded.rejected)], schema=REJECTED)
+    raw = encoded.originals(encoded.rejected[:_MOST_RAW])
+    raw = pa.concat_arrays([raw.cast(pa.string()), pa.nulls(len(names) - len(raw), pa.string())])
+    own = pa.table([names, encoded.reasons, raw], schema=REJECTED)
     before = np.searchsorted(rejected.places - np.arange(len(rejected.places)), encoded.rejected, "right")
     places = np.concatenate([rejected.places, encoded.rejected + before])
     return Rejections(pa.concat_tables([rejected.table, own]).take(np.argsort(places)), np.sort(places))

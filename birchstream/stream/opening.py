@@ -18,5 +18,7 @@ def opened(checkpointer: Checkpointer, given: EngineOptions) -> tuple[State, boo
     )
     for damage in checkpointer.folder.damaged:
         state.archive.set_aside(damage)
+    if "migrated" in last.facts and state.model:  # The old encoder did not keep the options that it was made with.
+        state.change_columns(state.model.encoder.reconfigured(state.options))
     changed = state.change_options(options)
     return state, changed or rebuilt or bool(checkpointer.folder.damaged) or "migrated" in last.facts

@@ -173,6 +173,7 @@ def _status(state: State, shown: State) -> dict[str, Any]:
         "tombstones": accounts.tombstones,
         "leaves": len(model.leaves.tree.finished().structure) if model else 0,
         "columns": model.encoder.report() if model else [],
+        "remarks": model.encoder.remarks() if model else [],
         "positions": state.positions.shown,
         "warming_up": state.model is None,
         "open_groups": len(model.monitor.open_groups()) if model else 0,

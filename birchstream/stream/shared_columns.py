@@ -25,11 +25,12 @@ def with_adopted_columns(options: EngineOptions) -> EngineOptions:
     return options.model_copy(update=theirs)
 
 
-def adopted_encoder(store: str) -> Encoder:
+def adopted_encoder(options: EngineOptions) -> Encoder:
+    store = str(options.schema_from)
     while True:
         checkpoint = _checkpoint(store)
         try:
-            return encoder_of(checkpoint).adopted()
+            return encoder_of(checkpoint).adopted().reconfigured(options)
         except DamageError:  # Its writer may have moved on.
             if _checkpoint(store).facts == checkpoint.facts:
                 raise

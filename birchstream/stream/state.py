@@ -69,7 +69,7 @@ class State:
         known = [column.name for column in self.model.encoder.inputs] if self.model else self.warm_up.table.column_names
         rejected = unparsed(chunk, self.options, known)
         if encoded and len(encoded.rejected):
-            rejected = with_unusable(rejected, chunk.table, encoded, chunk.names(encoded.rejected), self.options)
+            rejected = with_unusable(rejected, encoded, chunk.names(encoded.rejected))
         self.accounts.check(rejected, self.options.max_rejected)
         return rejected
 
@@ -89,12 +89,12 @@ class State:
     def end_warm_up(self) -> Batch | None:
         """Start the model on the rows so far, and return the usable ones. With none, warm-up starts again."""
         warm, options = self.warm_up, self.options
-        encoder = adopted_encoder(options.schema_from) if options.schema_from else Encoder.infer(warm.table, options)
+        encoder = adopted_encoder(options) if options.schema_from else Encoder.infer(warm.table, options)
         encoded, rejected = encoder.encode(warm.table), None
         self.accounts.take_back(len(warm))
         if len(encoded.rejected):
             none = unparsed(Chunk(warm.table), options, [])
-            rejected = with_unusable(none, warm.table, encoded, warm.names(encoded.rejected), options)
+            rejected = with_unusable(none, encoded, warm.names(encoded.rejected))
             self.accounts.check(rejected, options.max_rejected)
         self.count(len(warm), rejected)
         self.warm_up = WarmUp()
@@ -105,7 +105,7 @@ class State:
         self.model, frames = Model.start(options, encoder, batch, timed=encoded.times is not None or warm.stamped)
         self.keep_frames(frames)
         if self.refresh:
-            latest = Summary.of(layouts.translated([self.refresh], self.layouts, encoder.layout())[0])
+            latest = Summary.of(layouts.translated([self.refresh], self.layouts, encoder.state())[0])
             self.model.lineage = Lineage(latest, int(latest.ids.max(initial=-1)) + 1)
         return batch
 
@@ -125,6 +125,11 @@ class State:
         self.refresh = None
         self.archive.log("changes", changes)
 
+    def review_columns(self) -> None:
+        """Take up a late field, or change a role, if the encoder finds it due at this row."""
+        if self.model and (revised := self.model.encoder.revised()):
+            self.change_columns(revised)
+
     def change_columns(self, encoder: Encoder) -> None:
         """Go on with another encoder. The history stays as it is stored, and is translated when it is read."""
         model = self.model
@@ -135,7 +140,7 @@ class State:
             self.layouts = self.layouts | {key: model.encoder.layout()}
             same = translation(model.encoder, encoder) is None
             parts = self.archive.parts if same else layouts.outdated(self.archive.parts, key)
-            self.archive.parts = layouts.translated(parts, self.layouts, encoder.layout())
+            self.archive.parts = layouts.translated(parts, self.layouts, encoder.state())
             for change in encoder.changes:
                 logging.getLogger("birchstream").info("From row %s: %s", f"{self.accounts.rows_read:,}", change)
         self.model = model.moved(self.options, encoder)
@@ -191,7 +196,7 @@ class State:
     def _room(self, table: pa.Table) -> int:
         if self.model is None:
             return self.warm_up.room
-        return min(self.model.encoder.most_rows, self.model.encoder.horizon(table)) if len(table) else 0
+        return self.model.encoder.horizon(table) if len(table) else 0
 
 
 def arrival() -> int:
