@@ -14,7 +14,21 @@ from birchstream.errors import OptionError
 from birchstream.units.times import SECOND, duration, spelled
 
 Method = Literal[
-    "kmeans", "ward", "single", "complete", "average", "centroid", "gaac", "diana", "bisect", "cure", "chameleon"
+    "auto",
+    "kmeans",
+    "graph",
+    "hdbscan",
+    "gmm",
+    "ward",
+    "single",
+    "complete",
+    "average",
+    "centroid",
+    "gaac",
+    "diana",
+    "bisect",
+    "cure",
+    "chameleon",
 ]
 Options = TypeVar("Options", bound=BaseModel)
 
@@ -79,7 +93,7 @@ class EngineOptions(ColumnOptions):
         None, description="A store whose columns and transforms a new store takes, so that the two can be combined."
     )
     n_clusters: ClusterCount = Field("auto", description="How many clusters to find, or auto.")
-    method: Method = Field("kmeans", description="How leaf entries are grouped into clusters.")
+    method: Method = Field("auto", description="How leaf entries are grouped into clusters.")
     max_leaves: int = Field(2000, ge=2, le=1_000_000, description="The most leaf entries to keep. It sets the memory.")
     half_life: Span | None = Field(None, description="Old rows count half after this time (6h) or number of rows.")
     sensitivity: float = Field(1.0, gt=0, le=100, description="Above 1 flags more rows as anomalies, below 1 fewer.")

@@ -26,7 +26,6 @@ _ROLE_LINES, _ROLE_NAMES = 20, 12
 
 def clusters(console: Console, found: "Clusters", columns: list[str] | None = None) -> None:
     from birchstream.app import answers
-    from birchstream.history.diff import traits
     from birchstream.history.identity import FIRST_TEMPORARY_ID
 
     answer = answers.clusters(found)
@@ -45,7 +44,7 @@ def clusters(console: Console, found: "Clusters", columns: list[str] | None = No
         details = [[[_centre(row, name)] for name in columns or names] for row in rows]
     else:
         headers, roomy = [" what sets it apart"], len(rows) <= _FEW_CLUSTERS
-        details = [[_shifts(each, "others" if roomy else None)] for each in traits(found, 3)]
+        details = [[_shifts(each[:3], "others" if roomy else None)] for each in found.traits]
     lines = [
         [str(row["id"]), number(row["count"]), share(row["count"] / found.rows), _index(row["stability"]), *detail]
         for row, detail in zip(rows, details, strict=True)

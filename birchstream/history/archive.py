@@ -5,7 +5,7 @@ Each step of upkeep reads a bounded number of bounded tables, so its time and me
 
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from birchstream.history.frames import FINE_FOR, Frames
 from birchstream.history.summary import Summary
+from birchstream.history.thinning import Thinning
 from birchstream.store.parts import DamageError, Part, write_all
 from birchstream.store.schema import HISTORY, LOGS, TIME
 from birchstream.units.times import HOUR, as_datetime, iso
@@ -56,6 +57,10 @@ class Archive:
 
         self.parts = [old for old in self.parts if old.kind != "snapshot" or kept(old.facts["snapshot"])] + [part]
 
+    def replace_newest_snapshot(self, change: Callable[[Part], Part]) -> None:
+        for part in [part for part in self.parts if part.kind == "snapshot"][-1:]:
+            self._replace([part], [change(part)])
+
     @property
     def full(self) -> bool:
         return sum(part.size for part in self.parts if part.path is None) > _MEMORY_BYTES
@@ -63,11 +68,13 @@ class Archive:
     def spill(self, folder: Path, threads: int = 1) -> None:
         write_all(self.parts, folder, threads)
 
-    def tidy(self, clock: int, scale: np.ndarray | None, horizon: int | None = None) -> Iterator[None]:
+    def tidy(
+        self, clock: int, scale: np.ndarray | None, horizon: int | None = None, thinning: Thinning | None = None
+    ) -> Iterator[None]:
         """Merge what needs it, and drop what ended before `horizon`. The caller may spill after each step."""
         while True:
             try:
-                yield from self._merge(clock, scale)
+                yield from self._merge(clock, scale, thinning)
                 if horizon is not None:
                     self._drop_before(horizon)
                 return
@@ -86,7 +93,7 @@ class Archive:
         span = f" from {start} to {end}" if start else ""
         warnings.warn(f"{part.origin} is damaged, so its history ({part.kind}{span}) is lost.", stacklevel=2)
 
-    def _merge(self, clock: int, scale: np.ndarray | None) -> Iterator[None]:
+    def _merge(self, clock: int, scale: np.ndarray | None, thinning: Thinning | None) -> Iterator[None]:
         for part in self.parts if scale is not None else ():
             if part.kind == "rejected" and "start" not in part.facts:
                 table = _dated(part.kind, part.table())
@@ -97,7 +104,7 @@ class Archive:
                 self._merge_log(small)
         chosen = [part for part in self.parts if part.kind == "frames" and not part.facts.get("compact")]
         while scale is not None and (chosen := chosen or self._untidy_frames(clock)):
-            frames = Frames.concatenate([Frames.of(part) for part in chosen]).compacted(clock, scale)
+            frames = Frames.concatenate([Frames.of(part) for part in chosen]).compacted(clock, scale, thinning)
             self._replace(chosen, _files(frames))
             chosen = []
             yield

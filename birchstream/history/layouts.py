@@ -50,7 +50,7 @@ def translated(parts: Iterable[Part], layouts: dict[str, Any], current: dict[str
     def mover(key: str) -> Callable[[Part], Part]:
         from birchstream.encoding import Encoder
 
-        return translator(Encoder.from_layout(layouts[key]), Encoder.from_state(current))
+        return translator(layouts[key], Encoder.from_state(current))
 
     def convert(kind: str, key: str, table: pa.Table) -> pa.Table:
         return mover(key)(Part(kind, table)).table()
@@ -63,20 +63,23 @@ def translated(parts: Iterable[Part], layouts: dict[str, Any], current: dict[str
     ]
 
 
-def translator(old: "Encoder", new: "Encoder") -> Callable[[Part], Part]:
+def translator(layout: dict[str, Any], new: "Encoder") -> Callable[[Part], Part]:
     """A function that moves a part of frames or leaf entries from one layout to another."""
-    from birchstream.encoding import translation
+    from birchstream.encoding import Encoder, translation
     from birchstream.history.frames import Frames
+    from birchstream.history.one_hot import with_one_hot
     from birchstream.history.summary import Summary
 
-    if (move := translation(old, new)) is None:
-        return lambda part: part
+    move = translation(Encoder.from_layout(layout), new)
 
     def translate(part: Part) -> Part:
         if part.kind == "frames":
             frames = Frames.of(part)
-            return replace(frames, features=move(frames.features)).part()
-        return translated_summary(Summary.of(part), move).part(part.kind)
+            frames = replace(frames, notes=with_one_hot(frames.notes, frames.features, layout))
+            return (replace(frames, features=move(frames.features)) if move else frames).part()
+        summary = Summary.of(part)
+        summary = replace(summary, notes=with_one_hot(summary.noted, summary.features, layout))
+        return (translated_summary(summary, move) if move else summary).part(part.kind)
 
     return translate
 

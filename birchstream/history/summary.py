@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from birchstream import macro
 from birchstream.history.columns import feature_columns, features_of, numbers
+from birchstream.history.notes import Notes
 from birchstream.store.parts import Part
 from birchstream.tree.features import Features
 from birchstream.tree.gaps import fill_gaps
@@ -37,11 +38,42 @@ class Summary:
     """Each feature's place in `ids`, or NOISE."""
     ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     evidence: dict[str, Any] = field(default_factory=dict)
+    notes: Notes | None = None
+    centered: bool | None = None
+    """Whether a row takes the cluster of the nearest centre. Unless the partition said so, the method does."""
+
+    @property
+    def noted(self) -> Notes:
+        """The notes, which are blank if none were kept."""
+        return Notes(self.features.weight) if self.notes is None else self.notes
+
+    def only(self, kept: np.ndarray) -> "Summary":
+        """The features in the mask `kept`, less the clusters that have none of them."""
+        if len(self.labels) != len(kept):
+            return replace(self, features=self.features[kept], notes=self.noted[kept])
+        labels = self.labels[kept]
+        used = np.unique(labels[labels != NOISE])
+        labels = np.where(labels == NOISE, NOISE, np.searchsorted(used, labels))
+        return replace(self, features=self.features[kept], notes=self.noted[kept], labels=labels, ids=self.ids[used])
+
+    def joined(self, other: "Summary") -> "Summary":
+        """With another's features, and its clusters after these."""
+        return replace(
+            self,
+            features=Features.concatenate([self.features, other.features]),
+            notes=Notes.concatenate([self.noted, other.noted]),
+            labels=np.append(self.labels, np.where(other.labels == NOISE, NOISE, other.labels + len(self.ids))),
+            ids=np.append(self.ids, other.ids),
+        )
 
     def clustered(
-        self, n_clusters: int | str, previous_k: int | None = None, effort: Literal["full", "quick"] = "full"
+        self,
+        n_clusters: int | str,
+        previous_k: int | None = None,
+        effort: Literal["full", "quick"] = "full",
+        earlier: "Summary | None" = None,
     ) -> "Summary":
-        """The same features in clusters numbered from zero."""
+        """The same features in clusters numbered from zero. They stay those of `earlier` while nearly as good."""
         if not len(self.features):
             return self
         features = fill_gaps(self.features, self.scale)
@@ -54,19 +86,20 @@ class Summary:
             method=self.method,
             metric=self.metric,
             previous_k=previous_k,
+            previous=earlier.label(features.mean[dense], nulls=False) if earlier and len(earlier.ids) else None,
             effort=effort,
             sketch=sketch if dense.all() else None,
         )
         labels = np.full(len(features), NOISE)
         labels[dense] = partition.labels
-        ids = np.arange(partition.n_clusters)
-        return replace(self, features=features, labels=labels, ids=ids, evidence=partition.evidence)
+        ids, evidence = np.arange(partition.n_clusters), partition.evidence
+        return replace(self, features=features, labels=labels, ids=ids, evidence=evidence, centered=partition.by_center)
 
     def assigned(self, earlier: "Summary") -> "Summary":
         """The same features in an earlier refresh's clusters, by their centres: one step of Lloyd's algorithm."""
         features = fill_gaps(self.features, self.scale)
-        labels = earlier.label(features.mean, nulls=False)
-        return replace(self, features=features, labels=labels, ids=earlier.ids, evidence=earlier.evidence)
+        theirs: dict[str, Any] = {"ids": earlier.ids, "evidence": earlier.evidence, "centered": earlier.centered}
+        return replace(self, features=features, labels=earlier.label(features.mean, nulls=False), **theirs)
 
     @property
     def fit(self) -> tuple[float, float]:
@@ -84,7 +117,7 @@ class Summary:
 
     @property
     def by_center(self) -> bool:
-        return macro.METHODS[self.method].by_center
+        return macro.METHODS[self.method].by_center if self.centered is None else self.centered
 
     def predict(self, rows: np.ndarray, nulls: bool, threads: int = 1) -> np.ndarray:
         """Each encoded row's cluster id, or NOISE."""
@@ -95,6 +128,13 @@ class Summary:
         if not len(self.ids):
             return np.full(len(rows), NOISE)
         return self._within_reach(*self._search[0].find(rows, nulls=nulls, threads=threads))
+
+    def rough_labels(self, features: Features) -> np.ndarray:
+        """Each feature's nearest centre, or NOISE. It is quick whatever the method."""
+        if not len(self.ids):
+            return np.full(len(features), NOISE)
+        found, distance = Nearest(self.clusters.mean, self.scale).find(features.centres, nulls=features.has_nulls)
+        return np.where(distance > self.reach[found], NOISE, found)
 
     def predictor(self, places: np.ndarray) -> Callable[[np.ndarray, bool, np.ndarray], np.ndarray]:
         """A faster `predict` on one thread, which is also told which of the `places` each row is near."""
@@ -135,9 +175,10 @@ class Summary:
         about = {
             name: getattr(self, name) for name in ("method", "metric", "unit", "start", "end", "faded", "evidence")
         }
-        about |= {"scale": self.scale.tolist(), "ids": self.ids.tolist()}
+        about |= {"scale": self.scale.tolist(), "ids": self.ids.tolist(), "centered": self.centered}
         ids = np.append(self.ids, NOISE)[self.labels]
-        return pa.table({"cluster": ids} | feature_columns(self.features), metadata={"summary": json.dumps(about)})
+        columns = {"cluster": ids} | feature_columns(self.features) | self.noted.columns()
+        return pa.table(columns, metadata={"summary": json.dumps(about)})
 
     @classmethod
     def of(cls, part: Part) -> "Summary":
@@ -146,4 +187,5 @@ class Summary:
         ids, clusters = np.array(about.pop("ids"), np.int64), numbers(table, "cluster")
         order = np.argsort(np.append(ids, NOISE))
         labels = np.append(np.arange(len(ids)), NOISE)[order][np.searchsorted(np.append(ids, NOISE)[order], clusters)]
-        return cls(features_of(table), np.array(about.pop("scale")), labels=labels, ids=ids, **about)
+        scale = np.array(about.pop("scale"))
+        return cls(features_of(table), scale, labels=labels, ids=ids, notes=Notes.of(table), **about)

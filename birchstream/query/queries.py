@@ -1,18 +1,18 @@
 """The questions that an Engine and an opened store both answer, each from one checkpoint."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from birchstream.errors import DataError, OptionError
+from birchstream.errors import OptionError
 from birchstream.history.layouts import encoder_of
 from birchstream.options import QueryOptions, parse
-from birchstream.store.parts import Checkpoint, Part, joined
+from birchstream.store.parts import Checkpoint, joined
 from birchstream.store.schema import CHANGES, SNAPSHOTS, TIME
-from birchstream.units.times import as_datetime, duration, instant, iso
+from birchstream.units.times import instant
 from birchstream_connectors.source import REJECTED
 
 if TYPE_CHECKING:
@@ -20,9 +20,17 @@ if TYPE_CHECKING:
 
     from birchstream.query.clusters import Clusters
 
+_NO_TEMPLATES = pa.schema(
+    {"column": pa.string(), "template": pa.string(), "count": pa.int64()}
+    | {"first_seen": TIME, "last_seen": TIME, "example": pa.string()}
+).empty_table()
+
 
 class Queries:
     """Times are datetimes or ISO text, UTC unless they have a zone; `-1h` counts back from the stream's clock."""
+
+    path: Path | None = None
+    """The store's folder, which holds the users' names and mutes."""
 
     def _answer(self, question: Callable[[Checkpoint], Any], *kinds: str) -> Any:
         """Put a question to the newest checkpoint. Only its parts of these kinds may be read."""
@@ -36,25 +44,67 @@ class Queries:
         snapshot: int | None = None,
         n_clusters: int | str | None = None,
         method: str | None = None,
+        where: Mapping[str, Any] | None = None,
     ) -> "Clusters":
-        """The latest clusters, one snapshot's, or those of the events in `[start, end)`, which are not decayed."""
+        """The latest clusters, one snapshot's, or those of the events in `[start, end)`, which are not decayed.
+
+        `where`, such as `{"host": "a"}`, keeps to the rows with those values.
+        """
         asked = parse(QueryOptions, {"n_clusters": n_clusters, "method": method, "snapshot": snapshot})
         windowed = start is not None or end is not None
         if windowed and snapshot is not None:
             raise OptionError("snapshot: give either a snapshot or start and end, not both")
         kinds = ["frames"] if windowed else [] if snapshot is None else ["snapshot"]
-        return self._answer(lambda checkpoint: _clusters(checkpoint, start, end, asked), "latest", "memory", *kinds)
+        values = _texts(where)
+        return self._answer(lambda each: self._clusters(each, start, end, asked, values), "latest", "memory", *kinds)
 
-    def anomalies(self, start: Any = None, end: Any = None) -> pa.Table:
-        """The anomaly groups with a row between `start` and `end`, oldest first."""
+    def current_ids(self, ids: Any) -> pa.Array:
+        """For cluster ids given out at any time, such as a stored label's: today's, or -1 if the cluster has ended."""
+        from birchstream.history.identity import successors
+        from birchstream.history.summary import NOISE, Summary
+
+        try:
+            given = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else pa.array(ids, from_pandas=True)
+            given = given.cast(pa.int64())
+        except (pa.ArrowException, TypeError, OverflowError):
+            raise OptionError("ids: give a list or column of whole numbers") from None
+
+        def question(checkpoint: Checkpoint) -> pa.Array:
+            found, (latest, snapshots) = (
+                given.fill_null(NOISE).to_numpy(),
+                map(checkpoint.of_kind, ("latest", "snapshot")),
+            )
+            if not latest:
+                return pa.array([NOISE] * len(given), pa.int64(), mask=given.is_null().to_numpy(zero_copy_only=False))
+            changes = joined(checkpoint.of_kind("changes"), CHANGES).sort_by("time")
+            found = successors(found, changes, Summary.of(snapshots[-1]) if snapshots else None, Summary.of(latest[0]))
+            return pa.array(found, mask=given.is_null().to_numpy(zero_copy_only=False))
+
+        return self._answer(question, "latest", "snapshot", "changes")
+
+    def anomalies(self, start: Any = None, end: Any = None, *, where: Mapping[str, Any] | None = None) -> pa.Table:
+        """The anomaly groups with a row between `start` and `end`, oldest first; with `where`, those of such rows."""
         from birchstream.anomaly import GROUPS
 
         def question(checkpoint: Checkpoint) -> pa.Table:
             groups = joined(checkpoint.of_kind("anomalies", "open"), GROUPS)
             groups = _between(groups, *span(checkpoint, start, end), "first_seen", "last_seen")
+            if values and checkpoint.facts["encoder"]:
+                from birchstream.history.where import Where
+                from birchstream.query.groups import about
+
+                groups = about(groups, Where(encoder_of(checkpoint), values))
             return groups.sort_by([("first_seen", "ascending"), ("id", "ascending")])
 
-        return self._answer(question, "anomalies", "open")
+        values = _texts(where)
+        return self._answer(question, "anomalies", "open", *["memory"] * bool(values))
+
+    def templates(self) -> pa.Table:
+        """The templates of the text columns, the commonest first."""
+        return self._answer(
+            lambda checkpoint: encoder_of(checkpoint).templates() if checkpoint.facts["encoder"] else _NO_TEMPLATES,
+            "memory",
+        )
 
     def changes(self, start: Any = None, end: Any = None) -> pa.Table:
         """The births, splits, merges and ends of clusters."""
@@ -79,26 +129,44 @@ class Queries:
         """Counts of rows, the columns' roles, and the source positions."""
         return self._answer(lambda checkpoint: checkpoint.facts["status"])
 
-    def timeline(self, start: Any = None, end: Any = None, **options: Any) -> dict[str, Any]:
-        """The rows of each step of time under `clusters(**options)`, and the largest anomaly groups, as JSON values."""
+    def timeline(
+        self, start: Any = None, end: Any = None, *, under: "Clusters | None" = None, **options: Any
+    ) -> dict[str, Any]:
+        """The rows of each step of time, and the largest anomaly groups, as JSON values.
+
+        The rows are counted `under` some clusters, or else under `clusters(**options)`.
+        """
         from birchstream.views.timeline import marks, timeline
 
+        values = _texts(options.pop("where", None)) if under is None else dict(under.context.where)
+        options.pop("where", None)
         if (asked := parse(QueryOptions, options)).snapshot is not None:
             raise OptionError("snapshot: a timeline takes start and end, not a snapshot")
-        sizes = self._answer(
-            lambda checkpoint: timeline(
-                checkpoint, _clusters(checkpoint, None, None, asked), *span(checkpoint, start, end)
-            ),
-            *("latest", "memory", "frames", "snapshot"),
-        )
+
+        def question(checkpoint: Checkpoint) -> dict[str, Any]:
+            clusters = under or self._clusters(checkpoint, None, None, asked, values)
+            return timeline(checkpoint, clusters, *span(checkpoint, start, end))
+
+        sizes = self._answer(question, "latest", "memory", "frames", "snapshot")
         edges = sizes["edges"] or [start, end]
-        return sizes | marks(self.anomalies(edges[0], edges[-1]))
+        return sizes | marks(self.anomalies(edges[0], edges[-1], where=values))
 
     def plot(self, kind: str = "map", path: Any = None, **query: Any) -> "Figure":
         """Draw the `map`, `timeline`, `dendrogram` or `k` curve of `clusters(**query)`, and save it if given a path."""
         from birchstream.views.figures import plot
 
         return plot(kind, path, self.clusters, self.timeline, **query)
+
+    def _clusters(
+        self, checkpoint: Checkpoint, start: Any, end: Any, asked: QueryOptions, where: dict[str, str | None]
+    ) -> "Clusters":
+        from birchstream.alerts import Feedback
+        from birchstream.query.clustering import clusters_of, usual_periods
+
+        def usual(*spans: tuple[int, int]) -> Any:
+            return self._answer(lambda newest: usual_periods(newest, where, *spans), "latest", "memory", "frames")
+
+        return clusters_of(checkpoint, span(checkpoint, start, end), asked, where, Feedback(self.path).names(), usual)
 
 
 def span(checkpoint: Checkpoint, start: Any, end: Any) -> tuple[int | None, int | None]:
@@ -115,39 +183,9 @@ def _between(table: pa.Table, start: int | None, end: int | None, first: str, la
     return table if end is None else table.filter(pc.less(table[first], pa.scalar(end, TIME)))
 
 
-def _clusters(checkpoint: Checkpoint, start: Any, end: Any, asked: QueryOptions) -> "Clusters":
-    # Imported here because they load numba, which the other questions do without.
-    from birchstream.history.identity import borrow_ids
-    from birchstream.history.summary import Summary
-    from birchstream.history.window import window
-    from birchstream.query.clusters import Clusters
+def _texts(where: Mapping[str, Any] | None) -> dict[str, str | None]:
+    if where is None:
+        return {}
+    from birchstream.history.where import spelled
 
-    low, high = span(checkpoint, start, end)
-    chosen = _snapshot(checkpoint, asked.snapshot) if asked.snapshot is not None else None
-    if problem := checkpoint.facts["status"]["problem"]:
-        raise DataError(problem)
-    if not (latest := checkpoint.of_kind("latest")):
-        return Clusters(None, None)
-    encoder, options = encoder_of(checkpoint), checkpoint.facts["options"]
-    summary = named = Summary.of(chosen or latest[0])
-    if low is not None or high is not None:
-        frames, frame = checkpoint.of_kind("frames"), duration(options["frame"])
-        if (kept_from := checkpoint.facts["kept_from"]) is not None:
-            if high is not None and high <= kept_from:
-                raise OptionError(f"end: the store's retention keeps nothing before {iso(as_datetime(kept_from))}")
-            low = kept_from if low is None else max(low, kept_from)
-        features, low, high = window(frames, low, high, frame, options["max_leaves"], named.scale)
-        summary = Summary(features, named.scale, named.method, named.metric, named.unit, low, high)
-    elif asked.n_clusters is None and asked.method is None:
-        return Clusters(summary, encoder)
-    summary = replace(summary, method=asked.method or summary.method)
-    summary = summary.clustered(asked.n_clusters or options["n_clusters"], len(named.ids) or None)
-    return Clusters(borrow_ids(summary, named), encoder)
-
-
-def _snapshot(checkpoint: Checkpoint, number: int) -> Part:
-    snapshots = {part.facts["snapshot"]: part for part in checkpoint.of_kind("snapshot")}
-    if number not in snapshots:
-        nearest = sorted(sorted(snapshots, key=lambda kept: abs(kept - number))[:4])
-        raise OptionError(f"snapshot: there is no snapshot {number}" + (f"; the nearest are {nearest}" * bool(nearest)))
-    return snapshots[number]
+    return spelled(where)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -42,7 +41,11 @@ class Member:
         def convert(part: Part) -> pa.Table:
             frames = Frames.of(part)
             cell = np.where(frames.cell == NO_CELL, NO_CELL, frames.cell * count + number)
-            return replace(frames, cell=cell, features=self.move(frames.features) if self.move else frames.features).part().table()
+            return (
+                replace(frames, cell=cell, features=self.move(frames.features) if self.move else frames.features)
+                .part()
+                .table()
+            )
 
         return [Part.made_from(part, convert) for part in self.checkpoint.of_kind("frames")]
 

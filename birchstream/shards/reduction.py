@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from birchstream.encoding import Encoder
 from birchstream.history.frames import condensed_labels
+from birchstream.history.noted_tree import Entries
 from birchstream.history.summary import Summary
-from birchstream.tree.features import Features
+from birchstream.history.value_counts import EXACT
 
 _FAN_IN = 8
 _FAINTEST = 2.0**-10
@@ -31,20 +32,18 @@ def aged(summary: Summary, half_lives: float) -> Summary:
     """The summary as it weighs so much later."""
     if not half_lives:
         return summary
-    factor = 2.0**-half_lives
-    features = summary.features.weighted(factor)
-    faint = features.weight <= _FAINTEST * summary.unit
-    return replace(
-        summary, features=features[~faint], faded=summary.faded * factor + float(features.weight[faint].sum())
-    )
+    entries = Entries(summary.features, summary.noted, summary.faded).weighted(2.0**-half_lives)
+    features, notes, faded = entries.heavier_than(_FAINTEST * summary.unit)
+    return replace(summary, features=features, notes=notes, faded=faded)
 
 
 def _joined(summaries: list[Summary], encoder: Encoder, most: int) -> Summary:
-    features = Features.concatenate([summary.features for summary in summaries])
+    features, notes, faded = Entries.concatenate([Entries(each.features, each.noted, each.faded) for each in summaries])
     # No store's own scales will do: a column may be constant in each, and differ between them.
     scale = encoder.scales(features)
     if len(features) > most:
-        features = features.pooled(condensed_labels(features, most, scale))
+        labels = condensed_labels(features, most, scale)
+        features, notes = features.pooled(labels), notes.pooled(labels, labels.max() + 1, EXACT, 1)
     heaviest = max(summaries, key=lambda summary: summary.features.weight.sum())
     return Summary(
         features,
@@ -54,5 +53,6 @@ def _joined(summaries: list[Summary], encoder: Encoder, most: int) -> Summary:
         heaviest.unit,
         min(summary.start for summary in summaries if summary.start is not None),
         max(summary.end for summary in summaries if summary.end is not None),
-        sum(summary.faded for summary in summaries),
+        faded,
+        notes=notes,
     )

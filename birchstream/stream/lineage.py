@@ -31,7 +31,7 @@ class Lineage:
         if effort == "quick" and (moved := self._moved(leaves, rows)):
             return replace(self, latest=moved), None
         previous_k = len(self.latest.ids) if self.latest else 0
-        clustered = leaves.clustered(n_clusters, previous_k or None, effort)
+        clustered = leaves.clustered(n_clusters, previous_k or None, effort, self.latest)
         latest, next_id, changes = carry_ids(self.latest, clustered, self.next_id, time)
         carried_until = rows + _GROWTH * float(latest.features.weight.sum()) / leaves.unit
         return Lineage(latest, next_id, [*latest.fit, carried_until] if len(latest.ids) else None), changes
@@ -46,7 +46,7 @@ class Lineage:
     def _moved(self, leaves: Summary, rows: int) -> Summary | None:
         """While the clusters fit as they did and the stream has grown little, they only follow their rows."""
         old, anchor = self.latest, self.anchor
-        if not (old and anchor and rows < anchor[2] and old.by_center and np.array_equal(old.scale, leaves.scale)):
+        if not (old and anchor and rows < anchor[2] and np.array_equal(old.scale, leaves.scale)):
             return None
         moved = leaves.assigned(old)
         error, noise = moved.fit

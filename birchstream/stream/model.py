@@ -17,6 +17,8 @@ from birchstream.errors import OptionError
 from birchstream.history.archive import snapshot_part
 from birchstream.history.frames import NO_CELL, Frames
 from birchstream.history.layouts import translated_summary
+from birchstream.history.noted_tree import Entries
+from birchstream.history.notes import Notes
 from birchstream.history.open_frames import OpenFrames
 from birchstream.history.summary import Summary
 from birchstream.options import EngineOptions
@@ -57,7 +59,7 @@ class Model:
     """The number of the baseline, whose cells the frames are grouped by."""
 
     def __post_init__(self) -> None:
-        self.frames = OpenFrames(self.encoder.width, duration(self.options.frame))
+        self.frames = OpenFrames(self.encoder, duration(self.options.frame))
         self.gap = 0
         """The event time from the clock to the first row of the latest batch."""
         self._labeller: tuple = None, None, None
@@ -70,7 +72,7 @@ class Model:
         clock, unit = Clock.starting(batch.times), float(np.median(batch.weights))
         features = Features.of_rows(batch.values, batch.weights)
         scale = encoder.scales(features, None)
-        leaves = Leaves.holding(features[:0], 0.0, scale, options, unit, clock.now, 0)
+        leaves = Leaves.holding(Entries(features[:0], Notes(np.empty(0))), scale, encoder, options, unit, clock.now, 0)
         monitor = Monitor(encoder, sensitivity=options.sensitivity, timed=timed)
         monitor.calibrate(fill_gaps(features, scale), scale, len(features))
         schedule = Schedule.of(options.refresh_every, timed)
@@ -114,7 +116,7 @@ class Model:
 
     def record(self, batch: Batch, cells: np.ndarray) -> list[Frames]:
         """Add the rows to their frames, and return the frames that had to make room."""
-        return self.frames.add(batch.values, batch.weights, batch.times, cells, self.epoch, batch.nulls)
+        return self.frames.add(batch, cells, self.epoch)
 
     def refresh(self, leaves: Summary, first: Batch | None = None) -> tuple[Part, pa.Table | None]:
         """Cluster the leaves on schedule. Returns the snapshot, and the table of changes if there are any."""
@@ -133,26 +135,32 @@ class Model:
         """Answer `current` with this, until more rows come."""
         self._current = (self.rows, self.schedule.number, effort), current
 
-    def calibrate(self, entries: Features) -> None:
+    def calibrate(self, settled: Entries) -> None:
         """Let the scales follow the settled entries, and freeze a new baseline."""
-        old = self.leaves.scale
+        entries, old = settled.features, self.leaves.scale
         scale = self.encoder.scales(entries, old) if len(entries) else old
         entries = fill_gaps(entries, scale)
         if scale is not old:
             self.leaves.tree.load(entries, scale)
         # After a long gap all may have faded but the rows that wait for the clock.
-        entries = entries if len(entries) else self.leaves.present(self.now, entries)[0]
+        entries = entries if len(entries) else self.leaves.present(self.now, settled).features
         if len(entries):
             self.monitor.calibrate(entries, scale, self.rows)
             self.epoch += 1
 
-    def summary(self, settled: Features | None = None) -> Summary:
+    def summary(self, settled: Entries | None = None) -> Summary:
         """The leaf entries as they weigh now, not yet clustered."""
-        features, faded = self.leaves.present(self.now, settled)
+        features, notes, faded = self.leaves.present(self.now, settled)
         frame = duration(self.options.frame)
         start, end = (time // frame * frame for time in self.span)
         about = self.options.method, self.options.metric, self.unit
-        return Summary(features, self.leaves.scale, *about, start, end + frame, faded)
+        return Summary(features, self.leaves.scale, *about, start, end + frame, faded, notes=notes)
+
+    def forget_before(self, time: int) -> None:
+        self.encoder.forget_before(time)
+        self.monitor.forget_before(time)
+        self.leaves.noted.forget_before(time)
+        self._current = None, None
 
     def moved(self, options: EngineOptions, encoder: Encoder) -> "Model":
         """The same entries, clusters and groups under other options or another encoder. Take the open frames first."""
@@ -160,7 +168,15 @@ class Model:
         leaves, latest = self.summary(), self.lineage.latest
         if move := translation(self.encoder, encoder):
             leaves, latest = translated_summary(leaves, move), latest and translated_summary(latest, move)
-        tree = Leaves.holding(leaves.features, leaves.faded, leaves.scale, options, self.unit, self.now, self.rows)
+        tree = Leaves.holding(
+            Entries(leaves.features, leaves.noted, leaves.faded),
+            leaves.scale,
+            encoder,
+            options,
+            self.unit,
+            self.now,
+            self.rows,
+        )
         monitor = self.monitor
         if encoder is not self.encoder:
             groups = monitor.peek()["anomalies"]

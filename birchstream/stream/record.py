@@ -13,6 +13,7 @@ from birchstream.anomaly import GROUPS, Monitor
 from birchstream.errors import BirchstreamError
 from birchstream.history import layouts
 from birchstream.history.archive import Archive
+from birchstream.history.noted_tree import Entries
 from birchstream.history.scoring import CACHE_VERSION, cache_of
 from birchstream.history.summary import Summary
 from birchstream.options import EngineOptions
@@ -141,7 +142,7 @@ def model_facts(model: Model) -> dict[str, Any]:
 
 
 def cache_part(model: Model) -> Part:
-    working = {"leaves": model.leaves.state(), "monitor": model.monitor.state()}
+    working = {"leaves": model.leaves.state(), "monitor": model.monitor.state(), "frames": model.frames.state()}
     return Part("cache", pack(working), version=CACHE_VERSION)
 
 
@@ -149,16 +150,20 @@ def model_of(checkpoint: Checkpoint, saved: dict[str, Any], latest: Summary | No
     encoder, schedule = layouts.encoder_of(checkpoint), Schedule(**saved["schedule"])
     if cache := cache_of(checkpoint):
         monitor: Any
-        leaves, monitor = Leaves.from_state(cache["leaves"]), Monitor.from_state(encoder, cache["monitor"])
+        leaves, monitor = Leaves.from_state(encoder, cache["leaves"]), Monitor.from_state(encoder, cache["monitor"])
     else:
         entries, groups = Summary.of(checkpoint.of_kind("latest")[0]), joined(checkpoint.of_kind("open"), GROUPS)
         present = saved["unit"], saved["now"], saved["rows"]
-        leaves = Leaves.holding(entries.features, entries.faded, entries.scale, options, *present)
+        leaves = Leaves.holding(
+            Entries(entries.features, entries.noted, entries.faded), entries.scale, encoder, options, *present
+        )
         monitor = Monitor.resumed(encoder, options.sensitivity, schedule.timed, groups, saved["next_group_id"])
     lineage = Lineage(latest, saved["next_cluster_id"], saved["anchor"])
     plain = {name: saved[name] for name in ("unit", "span", "rows", "now", "epoch")}
     model = Model(options, encoder, Clock.from_state(saved["clock"]), monitor, leaves, lineage, schedule, **plain)
-    if not cache:
+    if cache:
+        model.frames.restore(cache["frames"])
+    else:
         model.calibrate(leaves.settle())
     return model
 

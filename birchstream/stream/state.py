@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from birchstream.encoding.batch import Batch
 from birchstream.history import layouts
 from birchstream.history.archive import Archive
 from birchstream.history.frames import Frames, coarsest
+from birchstream.history.snapshots import thinned_part, without_past
 from birchstream.history.summary import Summary
+from birchstream.history.thinning import Thinning
 from birchstream.options import EngineOptions
 from birchstream.store.outbox import Alert
 from birchstream.store.parts import Part
@@ -120,6 +123,9 @@ class State:
 
     def take_snapshot(self, leaves: Summary, first: Batch | None = None) -> None:
         assert self.model is not None
+        previous, rows = self.model.lineage.latest, self.model.rows - self.model.schedule.last_rows
+        if previous and not self.refresh:
+            self.archive.replace_newest_snapshot(lambda part: thinned_part(previous, part, rows))
         snapshot, changes = self.model.refresh(leaves, first)
         self.archive.add_snapshot(snapshot)
         self.refresh = None
@@ -174,13 +180,17 @@ class State:
         if model is None:
             yield from self.archive.tidy(0, None)
             return
-        yield from self.archive.tidy(self._settled(model), model.leaves.scale, horizon)
+        thinning = Thinning.of(model.lineage.latest, model.encoder) if model.lineage.latest else None
+        yield from self.archive.tidy(self._settled(model), model.leaves.scale, horizon, thinning)
         if horizon is not None and (self.kept_from is None or horizon > self.kept_from):
             self.kept_from = horizon
-            model.encoder.forget_before(horizon)
-            model.monitor.forget_before(horizon)
+            model.forget_before(horizon)
             kept = sum(part.size for part in self.archive.parts if part.kind == "rejected")
             self.accounts.raw_bytes = min(self.accounts.raw_bytes, kept)
+        if self.kept_from is not None:
+            forget = partial(without_past, time=self.kept_from, encoder=model.encoder)
+            self.archive.parts = [forget(part) if part.kind == "snapshot" else part for part in self.archive.parts]
+            self.refresh = self.refresh and forget(self.refresh)
 
     def _horizon(self) -> int | None:
         """Retention ends at a moment that no frame spans, now or once it is merged."""

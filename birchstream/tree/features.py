@@ -122,11 +122,12 @@ class Features:
         """The features of the same rows with each column multiplied by its scale."""
         return Features(self.weight, self.mean * scale, self.ssd * (scale * scale), self.present)
 
-    def weighted(self, factor: float) -> "Features":
-        """The features of the same rows with every weight multiplied by `factor`."""
+    def weighted(self, factor: float | np.ndarray) -> "Features":
+        """The features of the same rows with every weight multiplied by one factor, or by its feature's."""
+        each = np.reshape(factor, (-1, 1))
         if self._complete:
-            return Features.complete(self.weight * factor, self.mean, self.ssd * factor)
-        return Features(self.weight * factor, self.mean, self.ssd * factor, self.present * factor)
+            return Features.complete(self.weight * factor, self.mean, self.ssd * each)
+        return Features(self.weight * factor, self.mean, self.ssd * each, self.present * each)
 
     def pooled(self, labels: np.ndarray, count: int | None = None) -> "Features":
         """One feature for each label in `range(count)`. Negative labels are left out."""

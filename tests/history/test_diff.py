@@ -3,7 +3,6 @@ import pyarrow as pa
 import pytest
 
 from birchstream import Engine, OptionError
-from birchstream.history.diff import traits
 from birchstream.history.identity import FIRST_TEMPORARY_ID
 
 A, B, C, D = (0, 0), (20, 0), (0, 20), (20, 20)
@@ -38,7 +37,7 @@ def test_new_gone_grown_and_shrunk():
     engine = engine_of([(A, 900), (B, 600), (C, 500)], [(A, 300), (B, 1200), (D, 400)])
     table = window(engine, 1, 2).diff(window(engine, 0, 1))
     assert sizes(table) == [(["gone"], 500, 0), (["grown"], 600, 1200), (["new"], 0, 400), (["shrunk"], 900, 300)]
-    new = table.to_pylist()[0]
+    (new,) = [row for row in table.to_pylist() if row["changes"] == ["new"]]
     assert new["share_after"] == pytest.approx(400 / 1900) and new["columns"][0]["column"] == "y"
 
 
@@ -104,7 +103,7 @@ def test_traits_compare_a_cluster_with_the_rows_of_the_others():
     groups = (A, 900), (B, 600), (C, 300, "blue")
     rows = hour(0, *groups)
     x, blue = rows["x"].to_numpy(), rows["c"].to_numpy() == "blue"
-    _, second, third = traits(engine_of(groups, n_clusters=3).clusters())
+    _, second, third = engine_of(groups, n_clusters=3).clusters().traits
     own, rest = x[x > 10], x[x < 10]
     expected = [own.mean(), rest.mean(), (own.mean() - rest.mean()) / np.sqrt((own.var() + rest.var()) / 2)]
     assert second[0]["column"] == "x"

@@ -1,0 +1,106 @@
+"""How much a stream usually varies, learned from pairs of its ordinary periods."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from birchstream.history.summary import Summary
+from birchstream.units.times import DAY
+
+Span = tuple[int, int]
+Pair = tuple[Span, Span]
+
+CHANCE = 4.0
+"""A difference of fewer standard errors than this is never reported."""
+_MARGIN = 1.5
+"""A change must stand out this many times as far as anything did between ordinary periods."""
+_FEWEST_PAIRS, _MOST_PAIRS = 3, 14
+"""Two weeks of days hold two weekends."""
+_ONE_ODD_IN = 6
+"""One pair in so many is taken to hold an incident, and is left out."""
+
+
+class Usual(NamedTuple):
+    periods: list[Summary]
+    pairs: list[tuple[int, int]]
+    """Places in `periods`."""
+
+
+class Change(NamedTuple):
+    """How some items differ between two periods. The first axis of each array goes by item."""
+
+    size: np.ndarray
+    noise: np.ndarray
+    """The standard error of `size`, from sampling alone."""
+    matters: np.ndarray
+    """Whether it is large enough to tell, if it is no chance."""
+
+
+def ordinary_pairs(before: Span, after: Span, kept: Span, grain: int) -> list[Pair]:
+    """Pairs of periods within what is `kept`, that show how much `before` would differ from `after` with no news.
+
+    They are as long as those, and a day apart if they are shorter than a day. A stream too short for that gives
+    neighbouring periods, and then halves and quarters of them. `grain` is the width of its frames.
+    """
+    length = min(before[1] - before[0], after[1] - after[0])
+    plans = [(length, DAY)] * (length < DAY) + [(length // parts // grain * grain,) * 2 for parts in (1, 2, 4)]
+    found: list[Pair] = []
+    for step, lag in plans:
+        if step > 0 and len(found) < _FEWEST_PAIRS:
+            found = max(found, _pairs(before, after, kept, step, lag), key=len)
+    return found
+
+
+def _pairs(before: Span, after: Span, kept: Span, step: int, lag: int) -> list[Pair]:
+    """The nearest in time. One that lies between the two periods may hold the change itself, so it needs company."""
+    apart = before[1] <= after[0] or after[1] <= before[0]
+    gap = min(before[1], after[1]), max(before[0], after[0])
+
+    def around(anchor: int) -> Iterator[Pair]:
+        for number in range(-_MOST_PAIRS, _MOST_PAIRS):
+            first = anchor + number * lag
+            pair = (first, first + step), (first + lag, first + lag + step)
+            if kept[0] <= first and pair[1][1] <= kept[1] and not (apart and any(_meet(each, after) for each in pair)):
+                yield pair
+
+    anchors = {before[0] % lag: before[0]} | ({after[0] % lag: after[0]} if lag > step else {})
+    pairs = sorted({pair for anchor in anchors.values() for pair in around(anchor)})
+    pairs.sort(key=lambda pair: abs(pair[1][0] - before[0]))
+    zone = min(gap[0], after[0]), max(gap[1], after[1])
+    clear = [pair for pair in pairs if not (apart and _meet((pair[0][0], pair[1][1]), zone))]
+    rest = [pair for pair in pairs if pair not in clear] if len(pairs) > 2 * _ONE_ODD_IN - 1 else []
+    return [*clear, *rest][:_MOST_PAIRS]
+
+
+def _meet(one: Span, other: Span) -> bool:
+    return one[0] < other[1] and other[0] < one[1]
+
+
+def unusual(change: Change, ordinary: list[Change], pairs: list[tuple[int, int]]) -> np.ndarray:
+    """A mask of the items whose `change` is beyond both their own usual change and what any item usually reaches.
+
+    The second test is what keeps thousands of values, some of which come and go every day, from filling the answer.
+    """
+    if not ordinary or not change.size.size:
+        return _score(change, 0.0) >= CHANCE
+    excess = np.array([np.maximum(each.size**2 - each.noise**2, 0.0) for each in ordinary])
+    peaks = []
+    for each, pair in zip(ordinary, pairs, strict=True):
+        others = np.array([set(pair).isdisjoint(other) for other in pairs])
+        others = others if others.any() else np.array([pair != other for other in pairs])
+        peaks.append(_score(each, _usual_variance(excess[others])).max())
+    peak = np.sort(peaks)[-1 - len(peaks) // _ONE_ODD_IN]
+    return _score(change, _usual_variance(excess)) >= max(CHANCE, _MARGIN * peak)
+
+
+def _usual_variance(excess: np.ndarray) -> np.ndarray | float:
+    """An item's own, or the typical item's if that is larger, since a few pairs can miss how much it varies."""
+    if not len(excess):
+        return 0.0
+    own = np.sort(excess, axis=0)[: len(excess) - len(excess) // _ONE_ODD_IN].mean(axis=0)
+    return np.maximum(own, np.median(own, axis=0))
+
+
+def _score(change: Change, variance: np.ndarray | float) -> np.ndarray:
+    return change.matters * np.abs(change.size) / np.maximum(np.sqrt(change.noise**2 + variance), 1e-300)
