@@ -20,6 +20,8 @@ from birchstream.store.parts import Checkpoint, DamageError
 class Store(Queries):
     """A read-only view of a store, or of several as one. Each call answers from what is newest when it starts."""
 
+    path: Path
+
     def __init__(self, *paths: str | os.PathLike) -> None:
         if not paths:
             raise OptionError("Give the folder of a store.")
