@@ -16,6 +16,7 @@ from birchstream_connectors.kafka.decoded import by_key, merged
 from birchstream_connectors.kafka.guesses import explained
 from birchstream_connectors.kafka.options import KafkaOptions
 from birchstream_connectors.kafka.registry import Registry
+from birchstream_connectors.otlp import unbatched
 from birchstream_connectors.records import Decoded, unpack
 from birchstream_connectors.source import SourceError
 
@@ -25,7 +26,7 @@ MARKED = np.isin(np.arange(256), [*PREFIX_BYTES, *(magic[0] for magic in ARROW_M
 
 
 class ValueDecoder:
-    """Any thread may call `decode`. A value gives one rejection, or one row; an Arrow value, any number of rows."""
+    """Any thread may call `decode`. A value gives one rejection or one row; an Arrow or OTLP batch, many rows."""
 
     def __init__(self, options: KafkaOptions, closed: threading.Event) -> None:
         self._format = options.value_format
@@ -80,7 +81,7 @@ class ValueDecoder:
     def _json(self, values: pa.LargeBinaryArray, topic: str) -> Decoded:
         """A JSON decoder learns a topic's schema, and serves one thread."""
         decoders = vars(self._local).setdefault("decoders", defaultdict(JsonDecoder))
-        return decoders[topic].decode(values)
+        return unbatched(decoders[topic].decode(values), values)
 
 
 def _file_decoder(options: KafkaOptions) -> Any:

@@ -92,6 +92,13 @@ def test_poison_is_rejected_by_offset_and_its_neighbours_are_kept(broker):
     assert rejected(chunks)[1]["raw"] == "null" and sum(chunk.tombstones for chunk in chunks) == 1
 
 
+def test_an_opentelemetry_batch_gives_a_row_for_each_span(broker):
+    batches = [{"resourceSpans": [{"scopeSpans": [{"spans": [{"name": n} for n in names]}]}]} for names in ("ab", "c")]
+    chunks = read_all(topic_with(broker, [json.dumps(batches[0]), "{", json.dumps(batches[1])]))
+    assert column(chunks, "name") == ["a", "b", "c"] and len(rejected(chunks)) == 1
+    assert [offset for chunk in chunks for offset in chunk.offsets] == [0, 0, 2]
+
+
 def test_arrow_values(broker):
     first, second = pa.table({"n": [0, 1, 2], "a": ["x", None, "z"]}), pa.table({"n": [3.0], "a": [7], "b": [True]})
     values = [ipc(first), ipc(first)[:-40], ipc(first[:0]), ipc(second, pa.ipc.new_file), event(4), ipc(first)]
