@@ -147,14 +147,15 @@ def copy_row(into: np.ndarray, to: int, table: np.ndarray, row: int) -> None:
 
 
 @kernel
-def lay_out(tree: Arrays, node: int, staged: np.ndarray) -> None:
-    """Recompute a node's weight, centre and routing copy from its children.
+def lay_out(tree: Arrays, node: int, recentre: bool, staged: np.ndarray) -> None:
+    """Recompute a node's routing copy from its children, and with `recentre` its weight and centre.
 
     The origin is the child nearest the centre: one wild child drags the centre away from all the others.
     """
     size, width = as_index(tree.size[node]), tree.panels.shape[1]
     points = _children(tree, node)[1]
-    tree.node_book[node, WEIGHT] = _average(tree, node, size - size, size, tree.center)
+    if recentre:
+        tree.node_book[node, WEIGHT] = _average(tree, node, size - size, size, tree.center)
     middle, least, most = tree.child[node, 0], np.inf, 0.0
     for slot in range(size):
         distance = _distance(points, as_index(tree.child[node, slot]), tree.center, node, tree.scale)
@@ -219,11 +220,13 @@ def attach(tree: Arrays, leaf: int, entry: int, staged: np.ndarray) -> bool:
 
 def mend(tree: Arrays, node: int, scratch: Scratch) -> None:
     """Lay a node out anew, splitting it and its ancestors as they overflow. Needs a spare node for each level."""
-    while node >= 0:
-        if tree.size[node] == tree.child.shape[1]:
-            lay_out(tree, _split(tree, node, _divide(tree, node, scratch.numbers)), scratch.staged)
-        lay_out(tree, node, scratch.staged)
+    recentre = True
+    while tree.size[node] == tree.child.shape[1]:
+        recentre = bool(tree.parent[node] < 0)
+        for half in _split(tree, node, _divide(tree, node, scratch.numbers)), node:
+            lay_out(tree, half, True, scratch.staged)
         node = int(tree.parent[node])
+    lay_out(tree, node, recentre, scratch.staged)
 
 
 def _split(tree: Arrays, node: int, cut: int) -> int:

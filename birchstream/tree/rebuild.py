@@ -15,6 +15,9 @@ from birchstream.tree.features import add_feature
 from birchstream.tree.nodes import SOUND, attach, first_panel, lay_out, nearest_leaf
 from birchstream.tree.panels import NO_KEY, SLOTS, TILE, closer, squared_distance, stage, tile_distances
 
+SPOILING = 64
+"""A merge that adds so many times an entry's error drags it away from its rows."""
+
 
 @inline
 def _rise(tree: Arrays, one: int, other: int) -> float:
@@ -92,18 +95,25 @@ def merge_partners(
     nulls: bool,
     dearest: float,
     most: int,
+    heavy: float,
     fates: np.ndarray,
 ) -> int:
     """Merge the entries in `order` with their partners, `most` times or fewer, where it still costs at most `dearest`.
 
     `fates` starts as the identity and ends as the entry that each is now part of. Returns the number of merges.
+    A partner may have become part of an entry that weighs more than `heavy`, and such a one is not spoiled.
     """
     merges = 0
     for entry in order:
         one, other = _survivor(fates, as_index(entry)), _survivor(fates, as_index(partners[entry]))
-        if merges < most and one != other and _cost(tree, one, other, rule) <= dearest:
-            if tree.book[one, WEIGHT] < tree.book[other, WEIGHT]:
-                one, other = other, one
+        if merges == most or one == other:
+            continue
+        if tree.book[one, WEIGHT] < tree.book[other, WEIGHT]:
+            one, other = other, one
+        cost = _cost(tree, one, other, rule)
+        if cost <= dearest and not (
+            merges and tree.book[one, WEIGHT] > heavy and cost > SPOILING * tree.book[one, ERROR]
+        ):
             _merge(tree, one, other, nulls)
             fates[other] = one
             merges += 1
@@ -132,7 +142,7 @@ def regroup(tree: Arrays, homes: np.ndarray, scratch: Scratch) -> np.ndarray:
     for level in range(tree.level[tree.counts[ROOT]] + 1):
         for node in np.flatnonzero(levels == level).tolist():
             if tree.size[node]:
-                lay_out(tree, node, scratch.staged)
+                lay_out(tree, node, True, scratch.staged)
             else:
                 _drop(tree, node)
     root = tree.counts[ROOT]

@@ -27,8 +27,6 @@ from birchstream.tree.panels import SLOTS
 from birchstream.tree.parallel import take_batch
 from birchstream.tree.routing import Batch
 
-_SPOILING = 64
-"""A merge that adds so many times an entry's error drags it away from its rows."""
 _DENSE = 4
 """Two entries that each weigh this many times the average lie in a dense region."""
 
@@ -158,13 +156,14 @@ class Structure:
         count = len(self)
         partners, costs, fates = np.empty(count, np.int32), np.empty(count), np.arange(count, dtype=np.int32)
         rebuild.find_partners(self.arrays, rule, self.scratch(), partners, costs)
+        heavy = np.inf
         if dearest is None:
             if np.isinf(costs).all():
                 self._regrow()
                 rebuild.find_partners(self.arrays, rule, self.scratch(), partners, costs)
             protected = self._protected(partners, costs)
             if not rule.fixed and np.count_nonzero(np.isfinite(costs[~protected])) >= most:
-                costs[protected] = np.inf
+                costs[protected], heavy = np.inf, float(self.weights.mean())
             # Many pairs are listed from both ends, so more are tried than are wanted.
             finite = costs[np.isfinite(costs)]
             rank = min(most * 7 // 4, len(finite) - 1)
@@ -172,7 +171,7 @@ class Structure:
         order = np.flatnonzero(costs <= dearest)
         order = order[np.argsort(costs[order], kind="stable")]
         if not rebuild.merge_partners(
-            self.arrays, order, partners, rule, self.nulls, dearest * (1 + 1e-12), most, fates
+            self.arrays, order, partners, rule, self.nulls, dearest * (1 + 1e-12), most, heavy, fates
         ):
             return fates, dearest
         return self.keep(fates == np.arange(count))[fates], dearest
@@ -181,7 +180,7 @@ class Structure:
         """The merges to make last, so that noise neither collapses dense regions nor spoils their entries."""
         weights, entries = self.weights / self.weights.mean(), np.arange(len(self))
         heavier = np.where(weights > weights[partners], entries, partners)
-        spoiled = (weights[heavier] > 1) & (costs > _SPOILING * self.errors[heavier])
+        spoiled = (weights[heavier] > 1) & (costs > rebuild.SPOILING * self.errors[heavier])
         return spoiled | (np.minimum(weights, weights[partners]) > _DENSE)
 
     def _regrow(self) -> None:

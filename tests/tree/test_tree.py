@@ -144,8 +144,9 @@ def test_a_trail_finds_each_row_in_its_entry_after_rebuilds():
     np.testing.assert_allclose(found.mean, expected.mean)
 
 
-def test_far_noise_does_not_collapse_dense_groups():
-    random = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(4))
+def test_far_noise_does_not_collapse_dense_groups(seed):
+    random = np.random.default_rng(seed)
     rows = random.normal(scale=0.5, size=(60_000, 2)) + 10 * random.integers(2, size=(60_000, 2))
     rows[::5] = random.uniform(-1e6, 1e6, (12_000, 2))
     leaves = grown(rows, np.ones(len(rows)), False, {}).leaves()
