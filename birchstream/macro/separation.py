@@ -118,6 +118,14 @@ def grain(features: Features) -> tuple[np.ndarray, np.ndarray]:
         discrete = (steps > 0) & ((ties >= steps) | ((steps >= 4) & (median < 1.01 * gaps[:, 0])))
         # The widest of the usual steps, since a logarithm of counts has uneven ones.
         step[columns] = np.where((gaps <= 4 * median[:, None]) & discrete[:, None], gaps, 0.0).max(axis=1)
+    if features.has_nulls and len(flags := np.flatnonzero(levels == 2)):
+        # A flag that says whether a row has some other column is the row's type, and no mere step of a measure.
+        raised = np.where(exact[:, flags], np.sign(features.mean[some][:, flags] - features.whole.mean[:, flags]), 0)
+        has = np.where(features.present[some] > 0, 1.0, -1.0)
+        types = flags[
+            (np.abs(raised.T @ has) == exact[:, flags].sum(axis=0)[:, None])[:, has.std(axis=0) > 0].any(axis=1)
+        ]
+        step[types], levels[types] = 0.0, np.inf
     return step, levels
 
 

@@ -9,6 +9,7 @@ from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
 from birchstream import Birch
 from birchstream.macro import cluster
+from birchstream.tree.features import Features
 from birchstream.tree.nearest import Nearest
 from birchstream.tree.tree import Tree
 from tests.macro.shapes import SQUARE, around, curves, leaves, scattered
@@ -129,3 +130,10 @@ def test_very_many_entries_are_condensed_for_the_graph():
     rows, truth = make_moons(12_000, noise=0.05, random_state=0)
     assert adjusted_rand_score(truth, Birch(threshold=0).fit_predict(rows)) > 0.99
     assert Birch(threshold=0).fit(scattered(5, 3, 12_000)[0]).n_clusters_ == 5
+
+
+def test_a_flag_that_tells_which_fields_a_row_has_makes_clusters():
+    random = np.random.default_rng(0)
+    rows, kind = random.normal(size=(1500, 3)), random.integers(2, size=1500)
+    rows[np.arange(1500), kind], rows[:, 2] = np.nan, 6 * kind
+    assert adjusted_rand_score(kind, cluster(Features.of_rows(rows), "auto", method="auto").labels) == 1
