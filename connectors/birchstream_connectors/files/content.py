@@ -17,7 +17,9 @@ from birchstream_connectors.files.pipes import Peekable, as_utf8, peek
 from birchstream_connectors.files.reading import Piece, Reading
 from birchstream_connectors.options import SourceOptions
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 18
+FETCHED_BYTES = 2 << 20
+"""A remote file up to this size is fetched at once, since each read of it would be a request."""
 HOLE = bytes(8)
 
 
@@ -26,8 +28,7 @@ class Content:
 
     def __init__(self, file: File, raw: pa.NativeFile, options: SourceOptions) -> None:
         self.file, self.options, self._handle = file, options, raw
-        # Each read of a remote file is a request.
-        self.raw = raw = pa.BufferReader(raw.read()) if file.location.origin and raw.size() <= 2 * BLOCK_BYTES else raw
+        self.raw = raw = pa.BufferReader(raw.read()) if file.location.origin and raw.size() <= FETCHED_BYTES else raw
         self._start = 0
         head = _Section(raw, 0).read(formats.HEAD_BYTES)
         if head.startswith(HOLE):
@@ -60,8 +61,9 @@ class Content:
     def checksums(self, lengths: Iterable[int]) -> tuple[dict[int, int], int]:
         """The checksums of the first so many bytes, or of all if there are fewer; and the length reached."""
         stream, found, reached, checksum = self.stream(), {}, 0, 0
+        step = 8 * FETCHED_BYTES if self.file.location.origin else BLOCK_BYTES
         for length in sorted(set(lengths)):
-            while reached < length and (block := stream.read(min(BLOCK_BYTES, length - reached))):
+            while reached < length and (block := stream.read(min(step, length - reached))):
                 reached, checksum = reached + len(block), crc32c(block, checksum)
             found[reached] = checksum
         return found, reached
@@ -98,7 +100,7 @@ class Content:
         if not self._codec:
             return _Section(self.raw, self._start)
         self._packed = _Section(self.raw, 0)
-        packed = pa.BufferedInputStream(pa.PythonFile(self._packed, "r"), BLOCK_BYTES // 4)
+        packed = pa.BufferedInputStream(pa.PythonFile(self._packed, "r"), BLOCK_BYTES)
         return Peekable(formats.decompressed(packed, self._codec))
 
 

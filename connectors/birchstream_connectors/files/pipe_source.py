@@ -37,7 +37,7 @@ class PipeSource:
         self._name = "stdin" if path == "-" else path
         self._stop = threading.Event()
         self._draining = threading.Event()
-        self._opened = self._cut_off = False
+        self._opened = self._idle = self._cut_off = False
         self._parsing: Background[Chunk] | None = None
 
     def read(self, positions: Positions, event_times: EventTimes | None = None) -> Iterator[Chunk]:
@@ -52,7 +52,9 @@ class PipeSource:
             if chunk is None and self._draining.is_set() and not self._opened:
                 return  # a named pipe that has no writer yet
             if chunk is None:
-                yield replace(heartbeat(), caught_up=True, complete_until=merger.complete_until)
+                yield replace(
+                    heartbeat(), caught_up=self._idle or not self._opened, complete_until=merger.complete_until
+                )
             else:
                 merger.add(chunk, lambda offset: {})
                 yield from iter(merger.take, None)
@@ -73,8 +75,11 @@ class PipeSource:
         stdin = nullcontext(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)) if self._path == "-" else None
         with stdin or open(self._path, "rb", buffering=0) as pipe:
             self._opened, block = True, b"\n"
-            while not self._draining.is_set() and not self._stop.is_set():
-                if _readable(pipe, PATIENCE):
+            while not self._draining.is_set():
+                if self._stop.is_set():
+                    return
+                self._idle = not _readable(pipe, PATIENCE / 2)
+                if not self._idle:
                     if not (block := pipe.read(BLOCK_BYTES)):
                         return
                     yield block

@@ -12,7 +12,6 @@ from zlib import crc32
 import numpy as np
 import pyarrow as pa
 
-from birchstream_connectors.cells import as_text, joined
 from birchstream_connectors.limits import MAX_RECORD_BYTES
 
 SAMPLE = np.dtype([("at", "<i8"), ("hash", "<u4")])
@@ -20,6 +19,10 @@ SAMPLE = np.dtype([("at", "<i8"), ("hash", "<u4")])
 FORWARD = np.unique(np.append(0, np.sqrt(2) ** np.arange(100)).astype(np.int64))
 BACKWARD = 1 + np.append(0, 4 << np.arange(26))
 MOST_COLUMNS = 16
+TEXTS = pa.string(), pa.large_string(), pa.dictionary(pa.int32(), pa.string())
+TIMES = {
+    kind.id for kind in (pa.timestamp("s"), pa.duration("s"), pa.date32(), pa.date64(), pa.time32("s"), pa.time64("us"))
+}
 MOST_SHIFT = 64
 """How many rows away from its old place a table's row is looked for."""
 EDITED_SHARE = 0.7
@@ -73,6 +76,8 @@ def with_rows(samples: np.ndarray, table: pa.Table, numbers: np.ndarray, *, last
     if not len(numbers):
         return samples
     places = np.searchsorted(numbers, FORWARD[(numbers[0] <= FORWARD) & (numbers[-1] >= FORWARD)])
+    if not len(places) and not last:
+        return samples
     rows = np.unique(np.append(places, [len(numbers) - 1] * last).astype(np.int64))
     rows = rows[numbers[rows] > samples["at"].max(initial=0)]
     if not len(rows):
@@ -151,12 +156,12 @@ def _in_place(samples: np.ndarray, block: Hashed) -> tuple[np.ndarray, np.ndarra
 
 
 def _row_hashes(table: pa.Table, rows: np.ndarray) -> np.ndarray:
-    chosen = pa.array(rows)
-    flat = [
-        index
-        for index, kind in enumerate(table.schema.types[: 8 * MOST_COLUMNS])
-        if not pa.types.is_nested(kind) and kind not in (pa.string_view(), pa.binary_view())
+    """Of the first columns that hold numbers, times or text."""
+    kinds = table.schema.types[: 8 * MOST_COLUMNS]
+    plain = [index for index, kind in enumerate(kinds) if pa.types.is_primitive(kind) or kind in TEXTS]
+    columns = [
+        (values.cast(f"int{values.type.bit_width}") if values.type.id in TIMES else values).to_pylist()
+        for values in table.select(plain[:MOST_COLUMNS]).take(rows).columns
     ]
-    texts = [as_text(table[index].take(chosen)).fill_null("") for index in flat[:MOST_COLUMNS]]
-    lines = joined(*texts, separator=",").cast(pa.large_binary()).to_pylist() if texts else [b""] * len(rows)
-    return np.fromiter(map(crc32, lines), np.uint32, len(rows))
+    cells = zip(*columns, strict=True) if columns else [()] * len(rows)
+    return np.fromiter((crc32(ascii(row).encode()) for row in cells), np.uint32, len(rows))

@@ -71,7 +71,7 @@ LINES = {
 
 
 @pytest.mark.parametrize("line", LINES)
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_line_gives_named_columns(parse, line, ending):
     for content, count in ((line, 1), ("\ufeff" + (line + ending * 2) * 3, 3)):
         result = parse(content)

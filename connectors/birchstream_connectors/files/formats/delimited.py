@@ -77,7 +77,7 @@ class Parser:
             for name, values in decimals.items()
             if len(decimals) >= MEASURE_COLUMNS or MEASURE_VALUES < len(values) == len(set(map(float, values)))
         } - self._text
-        self._numeric = np.array([0 < len(cells) <= 1.1 * sum(map(_is_figure, cells)) for cells in columns.values()])
+        self._numeric = np.array([_start_like_numbers(cells[:50]) for cells in columns.values()])
         self._totals_are_data = any(TOTALS.match(f"{row[0]},".encode()) for row in layout.rows[:-1])
 
     def parse(self, window: bytes, final: bool) -> Parsed | None:
@@ -184,12 +184,12 @@ class Parser:
         return bare.cast(pa.float64()), None
 
 
-def _is_figure(cell: str) -> bool:
-    return cell[0] in "0123456789+-."
+def _start_like_numbers(cells: list[str]) -> bool:
+    return 0 < len(cells) <= 1.1 * sum(cell[0] in "0123456789+-." for cell in cells)
 
 
 def _count(pattern: re.Pattern[str], cells: list[str]) -> int:
-    return sum(pattern.fullmatch(cell) is not None for cell in cells)
+    return len(list(filter(pattern.fullmatch, cells)))
 
 
 def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:

@@ -26,15 +26,18 @@ def read(reading: Reading) -> Iterator[Piece]:
     start = text.sample(partial(_enough, reading), options.skip_rows or 0)
     if start is None:
         return
-    titles = start.split(b"\n")[: options.skip_rows or 0]
-    skipped = min(len(start), sum(map(len, titles)) + len(titles))
+    skipped = sum(map(len, start.splitlines(keepends=True)[: options.skip_rows or 0]))
     sample = Sample(_lines(start[skipped:]), (reading.modified or time.time_ns()) // 1000)
     kind = options.format if options.format in (*SIGNS, "zeek") else _kind(sample.lines)
     if not (options.format or options.pattern) and _is_table(reading, start, sample.lines, kind):
         yield from delimited.pieces(text, start)
     else:
         layout = lines.Pattern(options.pattern, sample) if options.pattern else _layout(kind, sample)
-        yield from text.pieces(partial(records.parse, layout, text), skipped)
+        parse = partial(records.parse, layout, text)
+        if b"\n" not in start and b"\r" in start[:-1]:
+            yield from text.pieces(lambda window, final: parse(window.replace(b"\r", b"\n"), final), skipped)
+        else:
+            yield from text.pieces(parse, skipped)
 
 
 def _lines(text: bytes) -> pa.LargeStringArray:
@@ -85,7 +88,7 @@ def _is_table(reading: Reading, start: bytes, first: pa.LargeStringArray, kind: 
     regular = table is not None and len(table.rows) + bool(names) >= 0.6 * len(first)
     headed = regular and bool(names) and max(len(name.split()) for name in names) <= (4 if len(names) > 1 else 2)
     if kind == "timed":
-        words = " ".join(groups(first, lines.TIMED, "message")[0]["message"].drop_null().to_pylist()).split()
+        words = " ".join(groups(first, lines.TIMED, "message")[0]["message"].drop_null()[:50].to_pylist()).split()
         figures = 2 * sum(FIGURE.fullmatch(word) is not None for word in words) > len(words)
         under_header = headed and not matches(first[:1], f"^{lines.TIMED}").any()
         return table is not None and (under_header or not words or (regular and (figures or table.delimiter == "\t")))
