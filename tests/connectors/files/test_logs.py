@@ -148,6 +148,7 @@ def test_a_pattern(parse):
         ("time\tnote\n2026-03-14 09:00:05\tthe disk is full\n", ["time", "note"]),
         ("2026-03-14T09:00:05 1.5 2.5\n" * 2, ["x0", "x1", "x2"]),
         ("2026-03-14 09:00:05,125,the disk is full\n" * 2, ["x0", "x1", "x2"]),
+        pytest.param("n,note\n" + "1,it is so now\n" * 9000, ["n", "note"], id="long"),
         ("note\nthe disk is full\nthe disk is fine\n", ["note"]),
     ],
 )

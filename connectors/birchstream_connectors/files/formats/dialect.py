@@ -34,6 +34,8 @@ class Dialect(NamedTuple):
     data_start: int
     rows: list[list[str]]
     """The sample's well-formed rows."""
+    fit: float
+    """Their share, with the header, of the rows that were looked at."""
 
 
 def enough(lines: bytes) -> bool:
@@ -87,7 +89,9 @@ def sniff(name: str, sample: bytes, options: SourceOptions) -> Dialect | None:
             raise SourceError(f"{name} is not UTF-8 text. Name its encoding, as in --encoding cp1252.")
     cells = [row.cells[: len(names)] for row in body if len(row.cells) >= len(names) >= filled_width(row.cells)]
     written = sample[header.start : header.end].rstrip(b"\r\n") if named else b""
-    return Dialect(delimiter, names, written, header.end if named else header.start, cells)
+    return Dialect(
+        delimiter, names, written, header.end if named else header.start, cells, (len(cells) + named) / len(rows)
+    )
 
 
 def _quoted(sample: bytes, row: Row) -> str:

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Iterator
 from functools import partial
-from statistics import median
 
 import pyarrow as pa
 
@@ -85,7 +84,7 @@ def _is_table(reading: Reading, start: bytes, first: pa.LargeStringArray, kind: 
     except SourceError:
         table = None
     names = table.names if table and table.header else []
-    regular = table is not None and len(table.rows) + bool(names) >= 0.6 * len(first)
+    regular = table is not None and table.fit >= 0.6
     headed = regular and bool(names) and max(len(name.split()) for name in names) <= (4 if len(names) > 1 else 2)
     if kind == "timed":
         words = " ".join(groups(first, lines.TIMED, "message")[0]["message"].drop_null()[:50].to_pylist()).split()
@@ -95,4 +94,4 @@ def _is_table(reading: Reading, start: bytes, first: pa.LargeStringArray, kind: 
     if headed or (table and regular and not names and len(table.names) > 1):
         return True
     messages = first.filter(~matches(first, lines.TRACE_LINE)).to_pylist()
-    return median(len(WORD.findall(line)) for line in messages or [""]) < 3
+    return 3 * sum(len(WORD.findall(line)) >= 3 for line in messages) <= len(messages)
