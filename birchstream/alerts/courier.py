@@ -124,7 +124,7 @@ class Courier(threading.Thread):
             elif queued["severity"] >= self._least:
                 due.append((queued, queued))
             elif (now := latest.get(queued["id"], queued))["severity"] >= self._least:
-                due.append((queued, late_opening(now, queued["key"])))
+                due.append((queued, late_opening(now, queued["key"]) | {"examples": queued["examples"]}))
             else:
                 known.discard(queued["id"])
         return due
@@ -171,7 +171,9 @@ class Courier(threading.Thread):
         groups = self._route.groups(sent) if sent else None
         live = [(id, group) for id, group in (sent if groups is None else groups).items() if not group.get("muted")]
         if live:
-            self.destination.resend([(self._linked(sent[id] | group), sent[id]) for id, group in live])
+            self.destination.resend(
+                [(self._linked(late_opening(group, sent[id]["key"])), sent[id]) for id, group in live]
+            )
             self._succeeded()
         self._resend_at = time.monotonic() + every
 

@@ -17,14 +17,13 @@ import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
 from birchstream.alerts.mutes import Group, Like, Mute, silences
-from birchstream.anomaly.table import as_json
+from birchstream.anomaly.table import KINDS, as_json
 from birchstream.errors import OptionError, StoreError
 from birchstream.store import durable
 from birchstream.store.manifest import CURRENT
 from birchstream.store.outbox import Alert
 from birchstream.units import times
 
-KINDS = ("unusual", "shift", "surge", "drop", "silence")
 FILE = "feedback.json"
 MOST_MUTES = 1000
 MOST_NAMES = MOST_MARKS = 10_000
@@ -217,8 +216,12 @@ class Feedback:
 
 
 def late_opening(group: Group, key: str) -> Alert:
-    """The opening of an incident that was held back, with what is known of it by now."""
-    return group | {"key": key, "event": "opened", "state": "open", "closed_at": None}
+    """The opening of an incident that was held back, with what is known of it by now.
+
+    A stored group's examples hold context columns, which must not leave, so they are left out.
+    """
+    told = {name: value for name, value in group.items() if name != "muted"}
+    return told | {"key": key, "event": "opened", "state": "open", "closed_at": None, "examples": []}
 
 
 def open_groups(groups: pa.Table, ids: Collection[int] | None = None) -> dict[int, Group]:
