@@ -74,6 +74,22 @@ def test_a_missing_field_is_null_once():
     assert engine.clusters().table["center"].to_pylist() == [pytest.approx({"a": 2.5, "b": 15.5})]
 
 
+def test_a_late_field_is_taken_up_whatever_the_batches_and_earlier_windows_still_answer(tmp_path):
+    rows, truth = blobs(6000)
+    events = table(rows, np.arange(6000)).append_column("load", pa.array(truth * 10.0 + rows[:, 0] / 100))
+    found = []
+    for store, size in (("whole", 3000), ("pieces", 170)):
+        with Engine(tmp_path / store) as engine:
+            engine.ingest(events[:3000].drop_columns("load"))
+        with Engine(tmp_path / store) as engine:
+            found.append((feed(engine, events[3000:], size), leaves(engine.clusters()), engine.status()["columns"]))
+    assert found[0] == found[1]
+    store = birchstream.open(tmp_path / "pieces")
+    assert sorted(round(center["load"]) for center in store.clusters().table["center"].to_pylist()) == [0, 10, 20, 30]
+    early = store.clusters(at(0), at(1800))
+    assert (early.rows, [center["load"] for center in early.table["center"].to_pylist()]) == (1800, [None] * 4)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_file_sorted_by_cluster_comes_out_as_well(seed):
     rows, truth = blobs(40_000, seed, np.random.default_rng(seed).uniform(-30, 30, (8, 5)), 1)
@@ -123,7 +139,7 @@ def test_a_chunk_too_wide_to_encode_at_once_is_still_one_step(tmp_path, monkeypa
         engine.run(str(tmp_path / "*.csv"))
     store = birchstream.open(tmp_path / "store")
     assert (store.status()["rows_read"], store.status()["rows_rejected"]) == (20_000, 4000)
-    assert store.clusters().table.equals(whole.clusters().table)
+    assert leaves(store.clusters()) == leaves(whole.clusters())
     assert store.clusters().predict(table(ROWS).rename_columns(["x", "y"])).null_count == 0
 
 

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,11 +17,22 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 import birchstream
 from birchstream import Birch, Engine, OptionError, StoreError
+from birchstream.alerts import Feedback
 from birchstream.units.times import duration, instant, spelled
 from tests.store.writer import write
 from tests.streams import START, at, blobs, table
 
 QUICK = {"derandomize": True, "database": None, "deadline": None}
+
+FIELDS = [None, None, "load", "rank"]
+CHANGES = [
+    {"n_clusters": 3},
+    {"method": "ward"},
+    {"sensitivity": 2.0},
+    {"max_leaves": 60},
+    {"ignore": ["x1"]},
+    {"ignore": []},
+]
 
 
 class EngineAgainstAList(RuleBasedStateMachine):
@@ -32,10 +44,21 @@ class EngineAgainstAList(RuleBasedStateMachine):
         self.engine = Engine(self.root / "0", max_leaves=100, checkpoint_every="1d", time="ts")
         self.seconds, self.durable, self.now = np.empty(0), 0, 0.0
 
-    @rule(count=st.sampled_from([0, 1, 40, 700, 3000]), step=st.sampled_from([0.01, 5, 200]), late=st.booleans())
-    def ingest(self, count, step, late):
+    @rule(
+        count=st.sampled_from([0, 1, 40, 700, 3000]),
+        step=st.sampled_from([0.01, 5, 200]),
+        late=st.booleans(),
+        field=st.sampled_from(FIELDS),
+    )
+    def ingest(self, count, step, late, field):
         seconds = np.floor(self.now + np.arange(count) * step - late * self.now * (np.arange(count) % 7 == 0))
-        self.engine.ingest(table(blobs(count, len(self.seconds))[0], seconds), position=len(self.seconds) + count)
+        events = table(blobs(count, len(self.seconds))[0], seconds)
+        if field:
+            values = np.arange(count) % 7 + 0.5
+            events = events.append_column(
+                field, pa.array(values if field == "load" else values.astype(str).astype(object) + "th")
+            )
+        self.engine.ingest(events, position=len(self.seconds) + count)
         self.seconds, self.now = np.r_[self.seconds, seconds], self.now + count * step
 
     @rule(share=st.floats(0, 1), length=st.sampled_from([60, 5000, 500_000]))
@@ -64,6 +87,17 @@ class EngineAgainstAList(RuleBasedStateMachine):
         self.engine.close()
         self.engine, self.seconds = Engine(left), self.seconds[: self.durable]
         assert (self.engine.positions or 0) == self.durable
+
+    @rule(options=st.sampled_from(CHANGES))
+    def change_options(self, options):
+        self.engine.close()
+        self.engine, self.durable = Engine(self.root / str(self.number), **options), len(self.seconds)
+        assert all(self.engine.status()["settings"][name]["value"] == value for name, value in options.items())
+
+    @rule()
+    def mute_or_unmute(self):
+        feedback = Feedback(self.root / str(self.number))
+        feedback.unmute(mutes[0].id) if (mutes := feedback.mutes()) else feedback.mute(kind="unusual")
 
     @precondition(lambda self: self.durable >= 1000)
     @rule()

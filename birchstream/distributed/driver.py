@@ -66,11 +66,11 @@ def run_on_dask(
         stack.push(lambda _, error, __: record.close(error if isinstance(error, Exception) else None))
         if on_alert:
             record.checkpointer.outbox.subscribe(on_alert)
-        if delivering:
-            stack.enter_context(delivering(record.checkpointer.outbox))
         cluster = stack.enter_context(connected(client))
         workers = workers_of(cluster)
         record.commit(shards=record.facts["shards"] or len(workers))
+        if delivering:
+            stack.enter_context(delivering(record.checkpointer.outbox))
         if not record.facts["encoder"] and not _agree_on_columns(record, sources, reading, stop):
             return Store(record.path).status()
         options = _shard_options(record, given)

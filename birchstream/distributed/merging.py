@@ -54,5 +54,5 @@ def merge_stores(dirs: Sequence[str | os.PathLike], out: str | os.PathLike) -> d
 
 def _copied(part: Part) -> Part:
     """In memory, and with frames open to compaction again, since other stores have frames of the same times."""
-    facts = {name: value for name, value in part.facts.items() if name not in ("compact", "layout")}
+    facts = {name: value for name, value in part.facts.items() if name not in ("compact", "layout", "unfinished")}
     return Part(part.kind, part.table(), **facts)

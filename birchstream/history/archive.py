@@ -13,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from birchstream.anomaly.series import coarsen
 from birchstream.history.frames import FINE_FOR, Frames
 from birchstream.history.summary import Summary
 from birchstream.history.thinning import Thinning
 from birchstream.store.parts import DamageError, Part, write_all
 from birchstream.store.schema import HISTORY, LOGS, TIME
-from birchstream.units.times import HOUR, as_datetime, iso
+from birchstream.units.times import DAY, HOUR, as_datetime, iso
 
 _ENDED_AT = {"anomalies": "last_seen"}
 """The column that dates a row of each log, where it is not `time`."""
@@ -99,6 +100,9 @@ class Archive:
                 table = _dated(part.kind, part.table())
                 table = table.set_column(3, "time", table["time"].fill_null(pa.scalar(clock, TIME)))
                 self._replace([part], [_log_part(part.kind, table)])
+        for part in self.parts:
+            if part.kind == "series" and (step := _series_step(part, clock)) > part.facts.get("step", 0):
+                self._replace([part], [_log_part(part.kind, coarsen(part.table(), step)).read_through(None, step=step)])
         for kind in LOGS:
             if len(small := self._small(kind)) > _AT_ONCE:
                 self._merge_log(small)
@@ -168,6 +172,12 @@ def _files(frames: Frames) -> list[Part]:
     for part in parts:
         part.facts["compact"] = True
     return parts
+
+
+def _series_step(part: Part, clock: int) -> int:
+    """Series are pooled into hours after 30 days, and into days after a year."""
+    age = clock - part.facts.get("end", clock)
+    return DAY if age > 365 * DAY else HOUR if age > 30 * DAY else 0
 
 
 def _log_part(kind: str, table: pa.Table) -> Part:

@@ -4,10 +4,13 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
-from birchstream.anomaly import GROUPS, join_groups
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from birchstream.anomaly.table import GROUPS, join_groups, joined_ids
 from birchstream.history.identity import carry_ids
 from birchstream.history.summary import Summary
 from birchstream.shards.combinable import origins, refuse_unlike_options
@@ -91,10 +94,9 @@ class Merged(Checkpoint):
             case "rejected" | "series":
                 return [part for member in members for part in member.checkpoint.of_kind(kind)]
             case "anomalies":
-                announced = self._record.checkpoint.of_kind("announced") if self._record else []
-                known = frozenset(joined(announced, ANNOUNCED)["id"].to_pylist())
-                tables = [joined(member.checkpoint.of_kind("anomalies", "open"), GROUPS) for member in members]
-                return [Part(kind, join_groups(tables, known))]
+                return [Part(kind, join_groups(*self._groups))]
+            case "anomaly_rows":
+                return self._group_rows()
             case "snapshot" | "changes":
                 return [part for part in self._history[0] if part.kind == kind]
             case "latest" if self.latest:
@@ -102,6 +104,29 @@ class Merged(Checkpoint):
             case "memory" if self._encoder:
                 return [Part(kind, pack(self._encoder.memory()))]
         return []
+
+    @cached_property
+    def _groups(self) -> tuple[list[pa.Table], frozenset[int]]:
+        """Each store's groups, and the ids that a Dask run has announced joined groups under."""
+        announced = joined(self._record.checkpoint.of_kind("announced") if self._record else [], ANNOUNCED)
+        tables = [joined(member.checkpoint.of_kind("anomalies", "open"), GROUPS) for member in self._members]
+        return tables, frozenset(announced["id"].to_pylist())
+
+    def _group_rows(self) -> list[Part]:
+        """The rows of each store's groups, under the ids of the joined groups."""
+        ids, count = joined_ids(*self._groups), len(self._members)
+        own, reported = pa.array(ids.keys(), pa.int64()), pa.array(ids.values(), pa.int64())
+
+        def renumbered(number: int, part: Part) -> pa.Table:
+            table = part.table()
+            places = pc.index_in(pc.add(pc.multiply(table["group"], count), number), own)
+            return table.set_column(0, "group", reported.take(places))
+
+        return [
+            Part.made_from(part, partial(renumbered, number))
+            for number, member in enumerate(self._members)
+            for part in member.checkpoint.of_kind("anomaly_rows")
+        ]
 
     @cached_property
     def _recorded(self) -> Summary | None:

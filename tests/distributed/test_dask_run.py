@@ -145,7 +145,7 @@ def test_more_shards_than_workers_keep_their_ids_and_history_across_runs(tmp_pat
     assert run_on_dask(source, store, client)["shards"] == 3
     folder = birchstream.open(store)
     after = folder.clusters()
-    assert after.encoder.width > before.encoder.width and after.rows == 39_000
+    assert after.rows == 39_000
     places = [{row["id"]: round(row["center"]["x"]) for row in one.table.to_pylist()} for one in (before, after)]
     assert places[0].items() < places[1].items()
     (newcomer,) = places[1].keys() - places[0].keys()

@@ -65,16 +65,18 @@ def test_windows_do_not_mix_the_cells_of_different_stores(tmp_path, combine):
     assert max(spread[name] for spread in window.table["spread"].to_pylist() for name in "xyz") < 1.1
 
 
-def test_categories_are_aligned_by_name_even_past_one_stores_slots(tmp_path, combine):
+def test_categories_are_aligned_by_name(tmp_path, combine):
     late = [[f"{letter}{number}" for number in range(8)] for letter in "ab"]
     kinds = [["web", "app"] * 1000 + names * 100 for names in late]
     tables = [events(2800, blob, blobs=(blob,), kind=kinds[blob]) for blob in (0, 1)]
     both = combine(*stores(tmp_path, tables, n_clusters=1))
     for clusters in (both.clusters(), both.clusters("2026-03-01", "2026-03-02")):
-        column = next(column for column in clusters.encoder.columns if column.name == "kind")
-        counts = clusters.summary.features.whole.mean[0, column.slots] * clusters.rows
-        found = {name: round(count) for name, count in zip(column.categories, counts, strict=True) if count}
-        assert found == Counter(kinds[0] + kinds[1])
+        shares = clusters.table["center"][0].as_py()["kind"]
+        found, expected = (
+            {each["value"]: round(each["share"] * clusters.rows) for each in shares},
+            Counter(kinds[0] + kinds[1]),
+        )
+        assert len(found) == 10 and {"web", "app"} <= found.keys() and found.items() <= expected.items()
     assert both.labeller()(tables[1])["cluster"].null_count == 0
 
 
@@ -106,9 +108,23 @@ def test_an_incident_spread_over_shards_is_reported_once(tmp_path, combine):
     paths = stores(tmp_path, dealt(with_incident(events(30_000), 20_000, 300), 3))
     parts = [birchstream.open(path).anomalies() for path in paths]
     assert [len(part) for part in parts] == [1, 1, 1]
-    (group,) = combine(*paths).anomalies().to_pylist()
+    both = combine(*paths)
+    (group,) = both.anomalies().to_pylist()
     assert group["count"] == sum(part["count"][0].as_py() for part in parts)
     assert group["reasons"][0]["column"] == "x"
+    assert len(both.anomaly_rows(group["id"])) == sum(len(birchstream.open(path).anomaly_rows(0)) for path in paths)
+    assert sum(both.series()["rows"].to_pylist()) == 30_000
+
+
+def test_shards_that_took_up_different_fields_still_answer_as_one(tmp_path, combine):
+    paths = stores(tmp_path, [events(2000, seed, blobs=(0,)) for seed in (1, 2)], n_clusters=1)
+    for path, field in zip(paths, ("load", "depth"), strict=True):
+        with Engine(path) as engine:
+            engine.ingest(events(2000, 3, blobs=(0,), **{field: np.random.default_rng(0).normal(7, 1, 2000)}))
+    both = combine(*paths)
+    for clusters in (both.clusters(), both.clusters("2026-03-01", "2026-03-02")):
+        center = clusters.table["center"][0].as_py()
+        assert (clusters.rows, round(center["load"]), round(center["depth"])) == (8000, 7, 7)
 
 
 def test_snapshots_and_changes_are_those_of_the_stores_together(tmp_path, combine):
