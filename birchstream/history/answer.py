@@ -34,6 +34,8 @@ class Context:
     """What an answer says besides its clusters."""
 
     decayed: bool = False
+    timed: bool = True
+    """Whether the rows have event times. Arrival times differ from run to run, so examples do not show them."""
     where: Mapping[str, str | None] = field(default_factory=dict)
     names: Mapping[int, str] = field(default_factory=dict)
     """The names that users have given, by id."""
@@ -193,7 +195,7 @@ class Answer:
         assert self.encoder is not None
         cluster, time, rows = self._typical.pooled(np.arange(len(self)), examples.MOST_EXAMPLES)
         rows = pa.ExtensionArray.from_storage(_JSON, examples.without_ignored(rows, self.encoder))
-        fields = pa.array(time, TIME), rows
+        fields = pa.array(time, TIME) if self.context.timed else pa.nulls(len(time), TIME), rows
         offsets = np.searchsorted(cluster, np.arange(len(self) + 1)).astype(np.int32)
         return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(fields, ["time", "row"]))
 

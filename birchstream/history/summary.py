@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream import macro
+from birchstream.encoding import Encoder
 from birchstream.history.columns import feature_columns, features_of, numbers
 from birchstream.history.notes import Notes
 from birchstream.store.parts import Part
@@ -19,6 +20,18 @@ from birchstream.tree.nearest import Nearest
 from birchstream.tree.rows import normalised
 
 NOISE = -1
+FIRST_ANSWER = 20
+"""About as many clusters as a person takes in at once."""
+
+
+def most_clusters(encoder: Encoder, timed: bool) -> int | None:
+    """Events can be divided without end, by each value and each hour, so their live clusters are held to a few.
+
+    Plain tables of numbers, and embeddings, get as many as they have.
+    """
+    embeddings = any(column.role == "vector" for column in encoder.columns)
+    keyed = any(column.role in ("category", "text") for column in encoder.columns)
+    return FIRST_ANSWER if (timed or keyed) and not embeddings else None
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,8 @@ class Summary:
     ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     evidence: dict[str, Any] = field(default_factory=dict)
     notes: Notes | None = None
+    most: int | None = None
+    """The most clusters that the method `auto` may give, unless they are plainly separate."""
     centered: bool | None = None
     """Whether a row takes the cluster of the nearest centre. Unless the partition said so, the method does."""
 
@@ -87,6 +102,7 @@ class Summary:
             metric=self.metric,
             previous_k=previous_k,
             previous=earlier.label(features.mean[dense], nulls=False) if earlier and len(earlier.ids) else None,
+            most=self.most if self.method == "auto" else None,
             effort=effort,
             sketch=sketch if dense.all() else None,
         )
@@ -162,7 +178,9 @@ class Summary:
         """The points that rows are compared with, and their labels unless they are the centres."""
         if self.by_center:
             return Nearest(normalised(self.clusters.mean, self.metric), self.scale), None
-        dense = self.labels != NOISE
+        dense = np.flatnonzero(self.labels != NOISE)
+        if self.most and self.method == "auto":
+            dense = macro.prototypes(self.features, self.labels, self.scale)
         return Nearest(normalised(self.features.mean[dense], self.metric), self.scale), self.labels[dense]
 
     def part(self, kind: str, **facts: Any) -> Part:
@@ -175,7 +193,7 @@ class Summary:
         about = {
             name: getattr(self, name) for name in ("method", "metric", "unit", "start", "end", "faded", "evidence")
         }
-        about |= {"scale": self.scale.tolist(), "ids": self.ids.tolist(), "centered": self.centered}
+        about |= {"scale": self.scale.tolist(), "ids": self.ids.tolist(), "centered": self.centered, "most": self.most}
         ids = np.append(self.ids, NOISE)[self.labels]
         columns = {"cluster": ids} | feature_columns(self.features) | self.noted.columns()
         return pa.table(columns, metadata={"summary": json.dumps(about)})

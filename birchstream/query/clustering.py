@@ -53,13 +53,15 @@ def clusters_of(
         warnings.warn(caveat, stacklevel=2)
     decayed = not windowed and options["half_life"] is not None
     caveats += where.caveats()
-    return Clusters(summary, encoder, Context(decayed, values, names, caveats, lost, reference), history)
+    return Clusters(
+        summary, encoder, Context(decayed, _timed(checkpoint), values, names, caveats, lost, reference), history
+    )
 
 
 def usual_periods(checkpoint: Checkpoint, values: Mapping[str, str | None], before: Span, after: Span) -> Usual:
     """The ordinary periods that a comparison of these spans is held against."""
     parts, latest = checkpoint.of_kind("frames"), checkpoint.of_kind("latest")
-    if not parts or not latest or not any(column["role"] == "time" for column in checkpoint.facts["status"]["columns"]):
+    if not parts or not latest or not _timed(checkpoint):
         return Usual([], [])
     frame = duration(checkpoint.facts["options"]["frame"])
     kept = min(part.facts["start"] for part in parts), max(part.facts["end"] for part in parts)
@@ -79,6 +81,10 @@ def usual_periods(checkpoint: Checkpoint, values: Mapping[str, str | None], befo
     periods = {span: period for span, period in periods.items() if len(period.features)}
     places = {span: place for place, span in enumerate(periods)}
     return Usual(list(periods.values()), [(places[a], places[b]) for a, b in pairs if a in places and b in places])
+
+
+def _timed(checkpoint: Checkpoint) -> bool:
+    return checkpoint.facts["status"]["clock"] is not None
 
 
 def _selected(live: Summary, where: Where) -> Summary:
@@ -106,7 +112,7 @@ def _window(
         low = kept_from if low is None else max(low, kept_from)
     parts, frame = checkpoint.of_kind("frames"), duration(options["frame"])
     features, notes, low, high = window(parts, low, high, frame, options["max_leaves"], live.scale, read, select)
-    return Summary(features, live.scale, live.method, live.metric, live.unit, low, high, notes=notes)
+    return Summary(features, live.scale, live.method, live.metric, live.unit, low, high, notes=notes, most=live.most)
 
 
 def _lost(checkpoint: Checkpoint, edges: Edges) -> list[dict[str, Any]]:

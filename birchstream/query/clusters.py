@@ -14,7 +14,7 @@ from birchstream.history.answer import Answer, Context
 from birchstream.history.diff import diff
 from birchstream.history.identity import FIRST_TEMPORARY_ID, largest_first
 from birchstream.history.results import scattered
-from birchstream.history.summary import NOISE, Summary
+from birchstream.history.summary import FIRST_ANSWER, NOISE, Summary
 from birchstream.history.variation import Span, Usual
 from birchstream.tree.gaps import fill_gaps
 from birchstream_connectors import batches
@@ -22,7 +22,6 @@ from birchstream_connectors import batches
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FIRST_ANSWER = 20
 _FEWEST_PARTS = 4
 
 

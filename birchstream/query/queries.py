@@ -1,5 +1,6 @@
 """The questions that an Engine and an opened store both answer, each from one checkpoint."""
 
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,9 @@ import pyarrow.compute as pc
 from birchstream.errors import OptionError
 from birchstream.history.layouts import encoder_of
 from birchstream.options import QueryOptions, parse
-from birchstream.store.parts import Checkpoint, joined
+from birchstream.store.parts import Checkpoint, Part, joined
 from birchstream.store.schema import CHANGES, SNAPSHOTS, TIME
-from birchstream.units.times import instant
+from birchstream.units.times import DAY, duration, instant
 from birchstream_connectors.source import REJECTED
 
 if TYPE_CHECKING:
@@ -20,10 +21,10 @@ if TYPE_CHECKING:
 
     from birchstream.query.clusters import Clusters
 
-_NO_TEMPLATES = pa.schema(
+TEMPLATES = pa.schema(
     {"column": pa.string(), "template": pa.string(), "count": pa.int64()}
     | {"first_seen": TIME, "last_seen": TIME, "example": pa.string()}
-).empty_table()
+)
 
 
 class Queries:
@@ -84,6 +85,7 @@ class Queries:
 
     def anomalies(self, start: Any = None, end: Any = None, *, where: Mapping[str, Any] | None = None) -> pa.Table:
         """The anomaly groups with a row between `start` and `end`, oldest first; with `where`, those of such rows."""
+        from birchstream.alerts import Feedback
         from birchstream.anomaly import GROUPS
 
         def question(checkpoint: Checkpoint) -> pa.Table:
@@ -94,17 +96,54 @@ class Queries:
                 from birchstream.query.groups import about
 
                 groups = about(groups, Where(encoder_of(checkpoint), values))
-            return groups.sort_by([("first_seen", "ascending"), ("id", "ascending")])
+            return Feedback(self.path).marked(groups.sort_by([("first_seen", "ascending"), ("id", "ascending")]))
 
         values = _texts(where)
         return self._answer(question, "anomalies", "open", *["memory"] * bool(values))
 
+    def anomaly_rows(self, id: int) -> list[dict[str, Any]]:
+        """The rows that are kept of an anomaly group, as they arrived."""
+        from birchstream.anomaly.table import GROUP_ROWS, GROUPS
+
+        def question(checkpoint: Checkpoint) -> list[dict[str, Any]]:
+            groups = joined(checkpoint.of_kind("anomalies", "open"), GROUPS)
+            if isinstance(id, bool) or id not in (ids := groups["id"].to_pylist()):
+                raise OptionError(f"id: there is no anomaly group {id!r}")
+            rows = joined(checkpoint.of_kind("anomaly_rows"), GROUP_ROWS).filter(pc.field("group") == int(id))
+            if not len(rows):  # Format 1 kept only the examples.
+                return [example["row"] for example in groups["examples"][ids.index(id)].as_py()]
+            return [json.loads(row) for row in rows["row"].to_pylist()]
+
+        return self._answer(question, "anomalies", "open", "anomaly_rows")
+
+    def series(
+        self, start: Any = None, end: Any = None, *, where: Mapping[str, Any] | None = None, step: Any = None
+    ) -> pa.Table:
+        """For each `step` of time, its rows and each measure's mean: of the stream, or of one value of a key."""
+        from birchstream.anomaly.series import series_table
+
+        values, length = _texts(where), None if step is None else duration(step)
+        if length is not None and length <= 0:
+            raise OptionError("step: must be longer than zero")
+
+        def question(checkpoint: Checkpoint) -> pa.Table:
+            encoder = encoder_of(checkpoint) if values and checkpoint.facts["encoder"] else None
+            low, high = span(checkpoint, start, end)
+            tables = [part.table() for part in checkpoint.of_kind("series") if _may_meet(part, low, high)]
+            return series_table(tables, encoder, low, high, values if encoder else None, length)
+
+        return self._answer(question, "series", *["memory"] * bool(values))
+
     def templates(self) -> pa.Table:
         """The templates of the text columns, the commonest first."""
-        return self._answer(
-            lambda checkpoint: encoder_of(checkpoint).templates() if checkpoint.facts["encoder"] else _NO_TEMPLATES,
-            "memory",
-        )
+
+        def question(checkpoint: Checkpoint) -> pa.Table:
+            if not checkpoint.facts["encoder"]:
+                return TEMPLATES.empty_table()
+            templates = encoder_of(checkpoint).templates().select(TEMPLATES.names).cast(TEMPLATES)
+            return templates.sort_by([("count", "descending")])
+
+        return self._answer(question, "memory")
 
     def changes(self, start: Any = None, end: Any = None) -> pa.Table:
         """The births, splits, merges and ends of clusters."""
@@ -181,6 +220,12 @@ def _between(table: pa.Table, start: int | None, end: int | None, first: str, la
     if start is not None:
         table = table.filter(pc.greater_equal(table[last], pa.scalar(start, TIME)))
     return table if end is None else table.filter(pc.less(table[first], pa.scalar(end, TIME)))
+
+
+def _may_meet(part: Part, start: int | None, end: int | None) -> bool:
+    """A part of series is dated by when its steps start, and a step is at most a day."""
+    early = start is not None and part.facts.get("end", start) + DAY < start
+    return not (early or (end is not None and part.facts.get("start", end) > end))
 
 
 def _texts(where: Mapping[str, Any] | None) -> dict[str, str | None]:

@@ -55,4 +55,5 @@ def _joined(summaries: list[Summary], encoder: Encoder, most: int) -> Summary:
         max(summary.end for summary in summaries if summary.end is not None),
         faded,
         notes=notes,
+        most=heaviest.most,
     )

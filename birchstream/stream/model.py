@@ -20,7 +20,7 @@ from birchstream.history.layouts import translated_summary
 from birchstream.history.noted_tree import Entries
 from birchstream.history.notes import Notes
 from birchstream.history.open_frames import OpenFrames
-from birchstream.history.summary import Summary
+from birchstream.history.summary import Summary, most_clusters
 from birchstream.options import EngineOptions
 from birchstream.store.parts import Part
 from birchstream.stream.clock import Clock, Readings
@@ -154,7 +154,16 @@ class Model:
         frame = duration(self.options.frame)
         start, end = (time // frame * frame for time in self.span)
         about = self.options.method, self.options.metric, self.unit
-        return Summary(features, self.leaves.scale, *about, start, end + frame, faded, notes=notes)
+        return Summary(
+            features,
+            self.leaves.scale,
+            *about,
+            start,
+            end + frame,
+            faded,
+            notes=notes,
+            most=most_clusters(self.encoder, self.timed),
+        )
 
     def forget_before(self, time: int) -> None:
         self.encoder.forget_before(time)

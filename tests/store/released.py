@@ -45,7 +45,7 @@ def answers(store):
         "clusters": clusters(store.clusters()),
         "snapshots": [[*each.values(), clusters(store.clusters(snapshot=each["snapshot"]))] for each in snapshots],
         "windows": [store.clusters(at(start), at(start + 3600)).rows for start in (0, 3600)],
-        "window_ids": sorted(store.clusters(at(0), at(3600)).table["id"].to_pylist()),
+        "window_ids": sorted(store.clusters(at(0), at(3600), method="kmeans").table["id"].to_pylist()),
         "changes": store.changes().to_pylist(),
         "groups": groups.to_pylist(),
         "rejected": store.rejected().select(["reason", "raw"]).to_pylist(),
