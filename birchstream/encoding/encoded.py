@@ -76,9 +76,14 @@ class Encoded:
                 self.keys[number] = key.miner.learn(lines_of(values), times)
                 if column.size:
                     write_codes(self.keys[number], self.rows, column.start)
-            else:
+            elif column.role != "boolean":
                 key.names.learn(values, stamps)
         self._encoder.passed(self, stamps)
+
+    def time_at(self, times: np.ndarray, row: int) -> int:
+        """The time of an input row or, if that was rejected, of the last accepted row before it."""
+        place = row if self.kept is None else int(np.searchsorted(self.kept, row, "right")) - 1
+        return int(times[place]) if place >= 0 else self._encoder.last_time
 
     def key_names(self, key: int, accepted: np.ndarray) -> list[Any]:
         """Some accepted rows' values in a key. A template is as it was just after its row, until the next commit."""
@@ -93,8 +98,8 @@ class Encoded:
         encoder = self._encoder
         hidden = {"ignored", *["vector"] * (not vectors), *["context"] * (not context)}
         known = [each.name for each in encoder.inputs if each.role not in hidden and each.role != "presence"]
-        late = [name for name in self.plan.unknown if context and not is_ignored(name, encoder.options)]
-        columns = {name: self.values_of(name) for name in known + late}
+        names = known + self.plan.unknown if context else known
+        columns = {name: self.values_of(name) for name in names if not is_ignored(name, encoder.options)}
         always = {name for name in known if "." not in name}
         shown = originals(columns, inputs, always, functools.partial(is_ignored, options=encoder.options))
         return pa.array(shown, pa.string())

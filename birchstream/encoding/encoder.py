@@ -12,7 +12,7 @@ from birchstream.encoding import late_fields, migration, revision
 from birchstream.encoding.columns import Column, with_slots
 from birchstream.encoding.describe import describe, remarks, report
 from birchstream.encoding.encoded import Encoded
-from birchstream.encoding.keys import Key, key_values
+from birchstream.encoding.keys import Key, flag_names, key_values
 from birchstream.encoding.late_fields import LateFields
 from birchstream.encoding.layout import WARM_UP_ROWS, first_time, infer_columns
 from birchstream.encoding.names import Names
@@ -145,9 +145,9 @@ class Encoder:
         """Take note of a batch that is being committed."""
         span = range(self.rows, self.rows + encoded.count)
         self._review.add(span, encoded.kept, encoded.rows, encoded.keys, encoded.values_of)
+        if waiting := encoded.plan.waiting:
+            self.late.add(waiting, encoded.values_of, self.options, functools.partial(encoded.time_at, times))
         self.rows, self.last_time = span.stop, int(times[-1]) if len(times) else self.last_time
-        if encoded.plan.waiting:
-            self.late.add(encoded.plan.waiting, encoded.values_of, self.options, self.last_time)
 
     def revised(self) -> "Encoder | None":
         """The encoder to go on with, if a review or a late field changes a role at this row."""
@@ -161,7 +161,7 @@ class Encoder:
             self.late.drop(self.late.values)
         columns = revision.with_late(columns, late, self.options)
         if not any(column.size for column in columns):
-            columns = self.inputs
+            columns = [dataclasses.replace(column, waiting=False) for column in self.inputs]
         if columns == self.inputs:
             self._review = self._review.following(columns, self.rows) if reviewing else self._review
             return None
@@ -217,7 +217,8 @@ class Encoder:
 
     def names_of(self, key: int, hashes: Any) -> list[str | None]:
         """The names or templates of values of key number `key`; None for one neither frequent nor recent."""
-        return self.memories[self.keys[key].name].texts(np.asarray(hashes, np.int64))
+        column, hashes = self.keys[key], np.asarray(hashes, np.int64)
+        return flag_names(hashes) if column.role == "boolean" else self.memories[column.name].texts(hashes)
 
     def resolve(self, key: int, hashes: Any) -> np.ndarray:
         """The hashes, with those of templates that have since joined others replaced."""

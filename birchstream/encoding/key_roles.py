@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from birchstream.encoding import cells, hints
-from birchstream.encoding.codes import CODE_SLOTS
 from birchstream.encoding.columns import Column
 from birchstream.encoding.hashing import hashed
 from birchstream.encoding.tables import as_text
@@ -68,7 +67,7 @@ def reviewed_key(column: Column, counted: Tally) -> Column:
     if column.templated:
         return column
     if column.form in ("words", "path") and counted.singles > 0.75 and not hints.names_an_actor(column.name):
-        return replace(as_templated(column), size=CODE_SLOTS)
+        return replace(as_templated(column), size=0)  # The next review sees its templates, and gives it slots.
     return as_id(column, counted) if is_id(column, counted, 1) else column
 
 

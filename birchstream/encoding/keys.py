@@ -1,5 +1,6 @@
 """What a key column remembers: the names of its values, or the templates that stand for them."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,7 +38,16 @@ def key_values(column: Column, values: pa.Array | pa.ChunkedArray) -> Values:
 def flag_values(flags: np.ndarray) -> Values:
     """A boolean column's cells, from its slot."""
     places = (flags == 1).astype(np.int64)
-    return Values(_FLAGS, places, np.where(np.isnan(flags), NULL, hashed(_FLAGS).hashes[places]))
+    return Values(_FLAGS, places, np.where(np.isnan(flags), NULL, _flag_hashes()[places]))
+
+
+def flag_names(hashes: np.ndarray) -> list[str | None]:
+    return list(map(dict(zip(_flag_hashes().tolist(), _FLAGS.to_pylist(), strict=True)).get, hashes.tolist()))
+
+
+@functools.cache
+def _flag_hashes() -> np.ndarray:
+    return hashed(_FLAGS).hashes
 
 
 def lines_of(values: Values) -> pa.Array:

@@ -44,12 +44,13 @@ class LateFields:
                 count = int(rows[wanted - 1]) + 1
         return count
 
-    def add(self, names: list[str], values_of: ValuesOf, options: ColumnOptions, now: int) -> None:
+    def add(self, names: list[str], values_of: ValuesOf, options: ColumnOptions, time_at: Callable[[int], int]) -> None:
+        names = [name for name in names if name not in self.values or not is_ignored(name, options)]
         found = {name: rows[:ENOUGH] for name in names if len(rows := filled_rows(values_of(name)))}
         for name in sorted(found, key=lambda name: (found[name][0], name)):
             if name in self.values or len(self.values) < MOST_WAITING:
                 kept = self.values.setdefault(name, [])
-                self.seen.setdefault(name, now)
+                self.seen.setdefault(name, time_at(int(found[name][0])))
                 if not is_ignored(name, options):
                     kept += as_text(rows_of(values_of(name), found[name][: ENOUGH - len(kept)])).to_pylist()
 
@@ -79,6 +80,10 @@ class LateFields:
 
     def state(self) -> dict[str, Any]:
         return {"values": {name: list(values) for name, values in self.values.items()}, "seen": dict(self.seen)}
+
+
+def room_for_late(inputs: list[Column]) -> int:
+    return MOST_LATE - sum(column.since > 0 for column in inputs)
 
 
 def filled_rows(values: pa.Array | pa.ChunkedArray) -> np.ndarray:

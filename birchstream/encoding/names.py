@@ -5,6 +5,8 @@ Agrawal and El Abbadi, 2005). The others hold the most recent values, and one th
 come once never displace a frequent one. Rows are taken one by one, so batch sizes change nothing.
 """
 
+import math
+import mmap
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,20 +26,22 @@ _NAME_WORDS = 32
 _A_NUMBER = -1
 """In place of a length: the name is the int64 in its first word."""
 _HASH, _COUNT, _TURN, _SEEN, _LENGTH = range(5)
+_UNDATED = np.iinfo(np.int64).max
 _ONE_FOR_ONE = readonly(np.empty(0), np.int64)
 
 
 class Names:
     def __init__(self) -> None:
-        self._facts = np.zeros((_BUCKETS, 5, _WAYS), np.int64)
-        self._text = np.zeros((_WAYS, _BUCKETS, _NAME_WORDS), np.int64)
-        self._rows = 0
+        self._facts = _untouched(_BUCKETS, 5, _WAYS)
+        self._text = _untouched(_WAYS, _BUCKETS, _NAME_WORDS)
+        self._rows, self._undated = 0, False
 
     @classmethod
     def of(cls, names: Sequence[str]) -> "Names":
-        """Names whose age is unknown, and which therefore do not expire until they are seen again."""
+        """Names whose age is unknown, which count as seen when the next row comes."""
         made = cls()
-        made.learn(hashed(pa.array(names, pa.string())), np.full(len(names), np.iinfo(np.int64).max))
+        made.learn(hashed(pa.array(names, pa.string())), np.full(len(names), _UNDATED))
+        made._undated = True
         return made
 
     @property
@@ -45,6 +49,9 @@ class Names:
         return bool(self._facts[:, _HASH].any())
 
     def learn(self, values: Values, times: np.ndarray) -> None:
+        if self._undated and len(times):
+            seen, self._undated = self._facts[:, _SEEN], False
+            seen[seen == _UNDATED] = times[0]
         places = _ONE_FOR_ONE if values.places is None else readonly(values.places, np.int64)
         times = readonly(times, np.int64)
         _learn(self._facts, self._text, self._rows, cells_of(values.items), places, values.hashes, times)
@@ -75,7 +82,7 @@ class Names:
     def from_state(cls, state: dict[str, Any]) -> "Names":
         made = cls()
         made._put(*_entries(state), state["way"])
-        made._rows = state["rows"]
+        made._rows, made._undated = state["rows"], bool(np.any(state["seen"] == _UNDATED))
         return made
 
     @classmethod
@@ -108,6 +115,11 @@ class Names:
             ],
             pa.string(),
         )
+
+
+def _untouched(*shape: int) -> np.ndarray:
+    """Zeros that take memory only where they are written, so that a category of few values costs a few pages."""
+    return np.frombuffer(mmap.mmap(-1, 8 * math.prod(shape), access=mmap.ACCESS_COPY), np.int64).reshape(shape)
 
 
 def _used(lengths: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from birchstream.encoding import rows
 from birchstream.encoding.columns import Column
+from birchstream.encoding.late_fields import room_for_late
 from birchstream.encoding.tables import flat_names, has_decimal_commas, is_text
 
 _MOST_COMPARED = 10_000
@@ -27,7 +28,8 @@ class Plan:
         """Whether one of the stream's structs has come as text."""
         known = structs.union(column.name for column in inputs)
         self.unknown = sorted(name for name in self.places if name not in known)
-        self.waiting = self.unknown + [each.name for each in inputs if each.waiting and each.name in self.places]
+        self.waiting = [each.name for each in inputs if each.waiting and each.name in self.places]
+        self.waiting += self.unknown if room_for_late(inputs) > 0 else []
         """The fields whose values are gathered until they can be given a role."""
         self._absent = [each.name for each in inputs if (each.size or each.is_key) and each.name not in self.places]
         commas = {field.name for field in schema if has_decimal_commas(field)}

@@ -38,7 +38,7 @@ class Review:
         context = [column for column in inputs if column.role == "context" and not column.told]
         self._ids = [column for column in context if column.form in _NAMES]
         self._counters = [column for column in context if column.form == "counter"]
-        relating = any(column.role in ("category", "text") or column.tentative for column in inputs)
+        relating = any((each.role in ("category", "text") and not each.fixed) or each.tentative for each in inputs)
         self._numbers = slots_to_relate(inputs) if relating else []
         self._slots = np.array([each.start + slot for each, count in self._numbers for slot in range(count)], np.int64)
         self.idle = not (relating or self._ids or self._counters)

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from birchstream.encoding.codes import CODE_SLOTS
 from birchstream.encoding.columns import MAX_WIDTH, Column
-from birchstream.encoding.late_fields import MOST_LATE
+from birchstream.encoding.late_fields import room_for_late
 from birchstream.encoding.options import ColumnOptions
 from birchstream.encoding.privacy import covers
 from birchstream.encoding.relations import at_least_one_clustered
@@ -16,7 +16,7 @@ from birchstream.encoding.roles import as_told, check_roles, left_out
 def with_late(inputs: list[Column], late: list[Column], options: ColumnOptions) -> list[Column]:
     """The columns with some that have waited for a role, each in place of any of its name."""
     known, columns = {column.name for column in inputs}, inputs
-    room = MOST_LATE - sum(column.since > 0 for column in inputs)
+    room = room_for_late(inputs)
     for column in late:
         if (column.role == "text" or column.fixed) and column.role in ("category", "text"):
             column.size = CODE_SLOTS * (options.metric == "euclidean" or not column.templated)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from birchstream.encoding import cells
-from birchstream.encoding.tables import is_text, plain
+from birchstream.encoding.tables import as_text, is_text, plain
 from birchstream.errors import OptionError
 from birchstream.units.times import FIRST, LAST
 
@@ -18,6 +18,8 @@ _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3, "serial": 86_400e6}
 _SERIAL_1970 = 25_569
 """Spreadsheets count days from 30 December 1899."""
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+
+_FOR_ARROW = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:]+(?:\.\d{1,6}(?P<fine>\d*))?(?P<zone>Z|[+-][\d:]+)?)?")
 
 _DIRECTIVES = {
     "Y": r"(?P<year>\d{4})",
@@ -86,15 +88,18 @@ def times(values: pa.Array | pa.ChunkedArray, spelling: str = "") -> np.ndarray:
         ticks = values.view(pa.int64()).fill_null(NO_TIME) if values.null_count else values.view(pa.int64())
         return _from_ticks(ticks.to_numpy(), values.type.unit)
     if spelling and spelling not in (*_MICROSECONDS, "ISO 8601"):
-        text = cells.trimmed(values)
-        return _or_else(spelled(text, spelling), text, "ISO 8601")
+        # Many rows share a second, so each different cell is read once.
+        different = as_text(values).dictionary_encode(null_encoding="encode")
+        text = cells.trimmed(different.dictionary)
+        return _or_else(spelled(text, spelling), text, "ISO 8601")[different.indices.to_numpy()]
     if cells.is_number(values.type):
         return _from_epoch(cells.numbers(values), spelling)
     if is_text(values.type):
-        for zone in ("UTC", None):
-            with contextlib.suppress(pa.ArrowInvalid):
-                values[:1].cast(pa.timestamp("us", zone))  # A failing cast is slow, so one cell tries first.
-                return times(values.cast(pa.timestamp("us", zone)))
+        # A failing cast is slow, so the first cell chooses one.
+        first = _FOR_ARROW.fullmatch(next((cell.as_py() for cell in values[:64] if cell.is_valid), ""))
+        with contextlib.suppress(pa.ArrowInvalid):
+            if first:
+                return times(values.cast(pa.timestamp("ns" if first["fine"] else "us", first["zone"] and "UTC")))
     text = cells.trimmed(values)
     if spelling == "ISO 8601":
         read = spelled(text, spelling)

@@ -88,7 +88,8 @@ def test_what_looked_like_an_id_or_a_counter_is_used_once_it_proves_not_to_be():
 
 def test_a_map_s_keys_do_not_become_columns_without_end():
     tables = [pa.table({"x": NOISE[:40]} | {f"by.{n}.{m}": NOISE[:40] for m in range(100)}) for n in range(4)]
-    assert feed(infer({"x": NOISE}), tables)[0].width == 257
+    encoder = feed(infer({"x": NOISE}), tables)[0]
+    assert (encoder.width, encoder.horizon(tables[-1])) == (257, 2048 - 48)
 
 
 def test_a_waiting_field_s_values_are_forgotten():
