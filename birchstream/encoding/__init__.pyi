@@ -7,6 +7,7 @@ from .options import ColumnOptions as ColumnOptions
 from .originals import raw_rows as raw_rows
 from .privacy import SECRET as SECRET
 from .privacy import is_ignored as is_ignored
+from .scrubbing import without_ignored as without_ignored
 from .shards import align as align
 from .source_times import event_times as event_times
 from .tables import stack as stack

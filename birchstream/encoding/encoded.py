@@ -16,6 +16,7 @@ from birchstream.encoding.keys import flag_values, key_values, lines_of
 from birchstream.encoding.late_fields import filled_rows
 from birchstream.encoding.originals import originals
 from birchstream.encoding.privacy import is_ignored
+from birchstream.encoding.scrubbing import scrubbed
 from birchstream.encoding.tables import rows_of
 from birchstream.tree.rows import HEAVIEST, LIGHTEST, normalise
 
@@ -101,7 +102,7 @@ class Encoded:
         names = known + self.plan.unknown if context else known
         columns = {name: self.values_of(name) for name in names if not is_ignored(name, encoder.options)}
         always = {name for name in known if "." not in name}
-        shown = originals(columns, inputs, always, functools.partial(is_ignored, options=encoder.options))
+        shown = originals(columns, inputs, always, encoder.options)
         return pa.array(shown, pa.string())
 
     def _key_values(self, column: Column) -> Values:
@@ -143,7 +144,8 @@ class Encoded:
         self._stray_reasons: list[tuple[np.ndarray, Any]] = []
         for name, text in self._strays.items():
             where = np.flatnonzero(mask(text.is_valid()))
-            self._stray_reasons.append((where, faults.complaints(Column(name, "object", ""), text.take(where))))
+            shown = scrubbed(name, text.take(where), self._encoder.options)
+            self._stray_reasons.append((where, faults.complaints(Column(name, "object", ""), shown)))
         for name, feature in () if self._learn or not self.plan.unknown else self.plan.misspelled.items():
             reason = f"column {feature!r} is missing, and the row has the unknown field {name!r}"
             self._stray_reasons.append((filled_rows(self.values_of(name)), reason))
@@ -164,7 +166,7 @@ class Encoded:
         for fault in np.unique(found):
             if column := blamed.get(fault):
                 values = rows_of(self.values_of(column.name), self.rejected[found == fault])
-                reasons[found == fault] = faults.complaints(column, values)
+                reasons[found == fault] = faults.complaints(column, scrubbed(column.name, values, encoder.options))
         return pa.array(reasons, pa.string())
 
     def _keep(self, kept: np.ndarray) -> None:

@@ -17,6 +17,7 @@ from birchstream.encoding.hashing import hashed
 from birchstream.encoding.options import ColumnOptions
 from birchstream.encoding.privacy import is_ignored
 from birchstream.encoding.roles import choose_role, left_out
+from birchstream.encoding.scrubbing import scrubbed
 from birchstream.encoding.tables import as_text, is_text, plain, rows_of
 from birchstream.errors import DataError, OptionError
 
@@ -52,7 +53,8 @@ class LateFields:
                 kept = self.values.setdefault(name, [])
                 self.seen.setdefault(name, time_at(int(found[name][0])))
                 if not is_ignored(name, options):
-                    kept += as_text(rows_of(values_of(name), found[name][: ENOUGH - len(kept)])).to_pylist()
+                    values = rows_of(values_of(name), found[name][: ENOUGH - len(kept)])
+                    kept += as_text(scrubbed(name, values, options)).to_pylist()
 
     @property
     def due(self) -> bool:

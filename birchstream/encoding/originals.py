@@ -1,34 +1,31 @@
 """Rows as they arrived, as JSON text with dotted names."""
 
-import contextlib
-import json
 import math
-import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pydantic_core
 
+from birchstream.encoding.options import ColumnOptions
+from birchstream.encoding.scrubbing import scrubbed
 from birchstream.encoding.tables import as_text, flatten, is_temporal, rows_of, timeless
 
 MAX_RAW_LENGTH = 16_384
 """A longer cell is cut, and so is a rejected row."""
 
-_LIKE_JSON = re.compile(r'[\s\[]*\{\s*"')
 
-
-def originals(
-    columns: dict[str, Any], rows: np.ndarray, always: Collection[str], is_ignored: Callable[[str], bool]
-) -> list[str]:
+def originals(columns: dict[str, Any], rows: np.ndarray, always: Collection[str], options: ColumnOptions) -> list[str]:
     """Some rows of a flat table. A null is written only in the columns that are `always` shown, because whether a batch
     has any other depends on its other rows. Ignored fields are left out of lists, maps and JSON text too.
     """
     picks = pa.array(rows, pa.int64())
     taken = {name: rows_of(values, picks) for name, values in columns.items()}
     cells = _floats(taken, pa.float32()) | _floats(taken, pa.float64())
-    lists = [cells[name] if name in cells else _cells(name, values, is_ignored) for name, values in taken.items()]
+    lists = [
+        cells[name] if name in cells else _cells(scrubbed(name, values, options)) for name, values in taken.items()
+    ]
     records = [dict(zip(taken, row, strict=True)) for row in zip(*lists, strict=True)] or [{}] * len(rows)
     for name, found in zip(taken, lists, strict=True):
         if name not in always and None in found:
@@ -42,7 +39,7 @@ def raw_rows(table: pa.Table, indices: np.ndarray, limit: int = 10_000) -> pa.Ar
     """The rows at `indices` as JSON text, cut to `MAX_RAW_LENGTH` characters. Null after the first `limit`."""
     table = flatten(table)
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    rows = originals(columns, np.asarray(indices[:limit], np.int64), columns, lambda _: False)
+    rows = originals(columns, np.asarray(indices[:limit], np.int64), columns, ColumnOptions())
     return pa.array([row[:MAX_RAW_LENGTH] for row in rows] + [None] * (len(indices) - len(rows)), pa.string())
 
 
@@ -64,19 +61,16 @@ def _floats(columns: dict[str, pa.Array], kind: pa.DataType) -> dict[str, list[A
     return dict(zip(names, cells.reshape(len(names), -1).tolist(), strict=True))
 
 
-def _cells(name: str, values: pa.Array, is_ignored: Callable[[str], bool]) -> list[Any]:
+def _cells(values: pa.Array) -> list[Any]:
     kind = values.type
     if is_temporal(kind):
         return as_text(values).to_pylist()  # Python's datetime holds neither nanoseconds nor years past 9999.
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return values.to_pylist()
     if pa.types.is_nested(kind):
-        cells = [_without(cell, name, is_ignored) for cell in values.cast(timeless(kind)).to_pylist()]
+        cells = [_tidied(cell) for cell in values.cast(timeless(kind)).to_pylist()]
         return [cell if len(text := _to_json(cell)) <= MAX_RAW_LENGTH else text[:MAX_RAW_LENGTH] for cell in cells]
-    return [
-        cell and (_scrubbed(cell, name, is_ignored) if "{" in cell else cell)[:MAX_RAW_LENGTH]
-        for cell in as_text(values).to_pylist()
-    ]
+    return [cell and cell[:MAX_RAW_LENGTH] for cell in as_text(values).to_pylist()]
 
 
 def _number(value: float) -> Any:
@@ -86,23 +80,12 @@ def _number(value: float) -> Any:
     return value if math.isfinite(value) else str(value)
 
 
-def _scrubbed(text: str, name: str, is_ignored: Callable[[str], bool]) -> str:
-    if _LIKE_JSON.match(text):
-        with contextlib.suppress(ValueError, RecursionError):
-            if (kept := _without(cell := json.loads(text), name, is_ignored)) != cell:
-                return json.dumps(kept)
-    return text
-
-
-def _without(cell: Any, name: str, is_ignored: Callable[[str], bool]) -> Any:
-    """A nested cell without its ignored fields. A map's key, and the `name` or `key` beside a `value`, name a field."""
+def _tidied(cell: Any) -> Any:
+    """A nested cell with its maps as objects, and without the null fields that other rows of its batch may add."""
     if isinstance(cell, list) and cell and isinstance(cell[0], tuple):
         cell = {str(key): item for key, item in cell}
     if isinstance(cell, dict):
-        label = cell.get("key", cell.get("name"))
-        hidden = "value" if isinstance(label, str) and is_ignored(f"{name}.{label}") else None
-        fields = ((key, f"{name}.{key}") for key in cell if key != hidden)
-        return {key: _without(cell[key], path, is_ignored) for key, path in fields if not is_ignored(path)}
+        return {key: _tidied(item) for key, item in cell.items() if item is not None}
     if isinstance(cell, list):
-        return [_without(item, name, is_ignored) for item in cell]
+        return list(map(_tidied, cell))
     return _number(cell) if isinstance(cell, float) else cell

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from birchstream.encoding import ColumnOptions, is_ignored
+from birchstream.encoding import ColumnOptions, is_ignored, stack, without_ignored
 from birchstream.errors import OptionError
 from tests.encoding.feeding import clustered, infer, numbered, reason, roles, run, seconds_apart
 
@@ -155,10 +155,11 @@ def test_originals_keep_context_and_never_a_secret():
         "x": 0.5,
         "trace": HEX[1],
         "headers": {"Via": "a"},
-        "note": '{"a": 1}',
+        "note": '{"a": 1, "secret": null}',
     }
     assert json.loads(encoded.originals(np.array([1]), context=False)[0].as_py()) == {"auth.user": "ann", "x": 0.5}
-    assert encoder.late.values["password"] == []
+    assert "hush" not in str(encoder.memory())
+    assert "hush" not in str(without_ignored(stack([late]), encoder.options).to_pylist())
     assert roles(encoder)["password"] == "ignored"
     assert "'auth.token'" in encoder.remarks()[-1]
 
