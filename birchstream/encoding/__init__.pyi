@@ -4,7 +4,6 @@ from .encoder import Encoder as Encoder
 from .layout import WARM_UP_ROWS as WARM_UP_ROWS
 from .layout import check as check
 from .options import ColumnOptions as ColumnOptions
-from .originals import raw_rows as raw_rows
 from .privacy import SECRET as SECRET
 from .privacy import is_ignored as is_ignored
 from .scrubbing import without_ignored as without_ignored

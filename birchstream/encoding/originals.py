@@ -10,10 +10,10 @@ import pydantic_core
 
 from birchstream.encoding.options import ColumnOptions
 from birchstream.encoding.scrubbing import scrubbed
-from birchstream.encoding.tables import as_text, flatten, is_temporal, rows_of, timeless
+from birchstream.encoding.tables import as_text, is_temporal, rows_of, timeless
 
 MAX_RAW_LENGTH = 16_384
-"""A longer cell is cut, and so is a rejected row."""
+"""A longer cell is cut."""
 
 
 def originals(columns: dict[str, Any], rows: np.ndarray, always: Collection[str], options: ColumnOptions) -> list[str]:
@@ -33,14 +33,6 @@ def originals(columns: dict[str, Any], rows: np.ndarray, always: Collection[str]
                 if record[name] is None:
                     del record[name]
     return list(map(_to_json, records))
-
-
-def raw_rows(table: pa.Table, indices: np.ndarray, limit: int = 10_000) -> pa.Array:
-    """The rows at `indices` as JSON text, cut to `MAX_RAW_LENGTH` characters. Null after the first `limit`."""
-    table = flatten(table)
-    columns = dict(zip(table.column_names, table.columns, strict=True))
-    rows = originals(columns, np.asarray(indices[:limit], np.int64), columns, ColumnOptions())
-    return pa.array([row[:MAX_RAW_LENGTH] for row in rows] + [None] * (len(indices) - len(rows)), pa.string())
 
 
 def _to_json(value: Any) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from birchstream.encoding import ColumnOptions, Encoder, align, raw_rows, stack
+from birchstream.encoding import ColumnOptions, Encoder, align, stack
 from birchstream.errors import StoreError
 from birchstream.store.packing import pack, unpack
 from birchstream.tree.features import Features
@@ -179,7 +179,7 @@ def test_a_column_of_an_odd_type_rejects_rows_without_crashing(odd):
     table = pa.table({"x": odd, "y": [1, 2]})
     encoded = infer({"x": [1], "y": [1]}).encode(stack([table[:1], table[1:]]))
     assert encoded.reasons[0].as_py().startswith("column 'x'")
-    assert json.loads(raw_rows(table, encoded.rejected)[0].as_py())["y"] == 1
+    assert json.loads(encoded.originals(encoded.rejected)[0].as_py())["y"] == 1
 
 
 def test_a_dotted_key_and_a_nested_one_are_one_column():
@@ -191,6 +191,7 @@ def test_a_row_of_an_empty_struct_is_accounted_for():
     assert learn(infer({"a": [1]}), {"a": [{}]}).reasons.to_pylist() == ["every feature is null"]
 
 
-def test_raw_rows_show_nested_nanoseconds_as_text():
+def test_originals_show_nested_nanoseconds_as_text():
     moments = pa.array([[1_700_000_000_000_000_001]], pa.list_(pa.timestamp("ns")))
-    assert "22:13:20.000000001" in raw_rows(pa.table({"at": moments}), np.array([0]))[0].as_py()
+    encoded = infer({"x": [1]}).encode(pa.table({"at": moments}))
+    assert "22:13:20.000000001" in encoded.originals(np.array([0]))[0].as_py()

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from birchstream.encoding import ColumnOptions, Encoder, check, raw_rows, stack
+from birchstream.encoding import ColumnOptions, Encoder, check, stack
 from birchstream.errors import DataError, OptionError
 
 ROWS = 1200
@@ -164,7 +164,7 @@ def test_stack_loses_nothing():
     assert pa.ipc.open_file(sink.getvalue()).read_all().to_pydict() == expected | {"f.g": [None, True]}
 
 
-def test_raw_rows_are_json_whatever_they_hold():
+def test_originals_are_json_whatever_they_hold():
     table = pa.table(
         {
             "x": [1.0, np.inf],
@@ -173,8 +173,7 @@ def test_raw_rows_are_json_whatever_they_hold():
             "bytes": [b"", b"\xff"],
         }
     )
-    shown = raw_rows(table, np.array([1, 0]), limit=1).to_pylist()
-    assert shown[1] is None
+    shown = Encoder.infer(table[:1], ColumnOptions()).encode(table).originals(np.array([1])).to_pylist()
     assert json.loads(shown[0]).items() >= {"x": "inf", "text": 'a "b"\n'}.items()
 
 
