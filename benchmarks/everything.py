@@ -71,6 +71,7 @@ PARTS = {
     "engine": lambda data: (
         run("engine_speed", "--data", data),
         run("encoding_speed"),
+        run("encoding_keys"),
         run("anomaly_speed", "--data", data),
     ),
     "history": lambda data: (run("history_speed", "month"), run("history_speed", "shuffled")),
