@@ -5,7 +5,6 @@ publish. `stream/` has the state that they change, `store/` makes it durable, an
 """
 
 import contextlib
-import itertools
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -15,31 +14,27 @@ from typing import Any, Self
 import pyarrow as pa
 
 from birchstream._kernels.threads import shares, thread_count, together
-from birchstream.alerts import Feedback
-from birchstream.anomaly import GROUPS
 from birchstream.encoding import event_times
 from birchstream.encoding.batch import Batch
 from birchstream.errors import AllRejectedError, BirchstreamError, DataError, OptionError
 from birchstream.history.results import Results, joined, unjudged
 from birchstream.options import EngineOptions, parse
 from birchstream.query.queries import Queries
-from birchstream.store.checkpointer import Checkpointer, storage_errors
+from birchstream.store.checkpointer import Checkpointer
 from birchstream.store.outbox import EVENTS, Subscriber
 from birchstream.store.parts import Checkpoint
-from birchstream.store.parts import joined as joined_parts
 from birchstream.stream import record
 from birchstream.stream.accounts import too_many
 from birchstream.stream.clock import Readings
+from birchstream.stream.commits import Commits
 from birchstream.stream.feed import chunks_of, prefetched
 from birchstream.stream.interrupts import uninterrupted
-from birchstream.stream.lineage import Effort
 from birchstream.stream.model import Model
 from birchstream.stream.opening import opened
 from birchstream.stream.positions import entries_of
 from birchstream.stream.silence import Silence
 from birchstream.stream.state import State, arrival
 from birchstream.stream.transaction import Transactions
-from birchstream.units.times import SECOND, duration, instant
 from birchstream_connectors import open_source
 from birchstream_connectors.options import SourceOptions
 from birchstream_connectors.source import Chunk, Source, advance
@@ -57,20 +52,18 @@ class Engine(Queries):
         self, store: str | os.PathLike | None = None, *, on_alert: Subscriber | None = None, **options: Any
     ) -> None:
         given = parse(EngineOptions, options)
-        self._lock, self._closed, self._checkpointing = threading.RLock(), False, False
-        self._before_checkpoint: Callable[[], Any] | None = None
-        self._source: Source | None = None
-        self._error: BaseException | None = None
+        self._lock, self._closed = threading.RLock(), False
+        self._error: Exception | None = None
         self._checkpointer = Checkpointer(store, given.accept_loss)
-        self.outbox = self._checkpointer.outbox
-        self.path = None if store is None else self._checkpointer.folder.path
-        self._feedback = Feedback(self.path)
+        self.path, self.outbox = self._checkpointer.path, self._checkpointer.outbox
         try:
-            state, self._changed = opened(self._checkpointer, given)
+            state, changed = opened(self._checkpointer, given)
             self._transaction, self.options = Transactions(state), state.options
-            self._threads, self._replayable, self._effort = thread_count(self.options.n_jobs), True, "full"
-            self._checkpointer.every = duration(self.options.checkpoint_every) / SECOND
-            self._checkpoint("full") if self._changed else self._checkpointer.show()
+            self._threads = thread_count(self.options.n_jobs)
+            self._commits = Commits(self._checkpointer, self._transaction, self._threads)
+            if changed:
+                self._commits.changed()
+            self._commits.checkpoint("full" if changed else "quick")
         except BaseException:
             self._checkpointer.folder.close()
             raise
@@ -92,7 +85,7 @@ class Engine(Queries):
                     self._transaction.save()
                 results = [self._consume(chunk) for chunk in chunks]
                 self._state.positions.entries.update(entries)
-                self._changed, self._replayable = True, self._replayable and position is not None
+                self._commits.changed(replayable=position is not None)
             self._keep_up(patient=False)
         return joined(results)
 
@@ -115,7 +108,7 @@ class Engine(Queries):
         state, silence = self._state, Silence()
         times = event_times(self.options, state.model.encoder if state.model else None)
         chunks = prefetched(source, dict(state.positions.entries), times, stop or threading.Event())
-        with contextlib.closing(source), self._running(source, on_alert, before_checkpoint):
+        with contextlib.closing(source), self._commits.reading(source, before_checkpoint), self._running(on_alert):
             with contextlib.closing(chunks):
                 for chunk in chunks:
                     self._follow(chunk, source, silence, on_chunk)
@@ -140,9 +133,9 @@ class Engine(Queries):
     def checkpoint(self) -> None:
         """Make everything so far durable, then publish the alerts that it holds."""
         with self._writing():
-            self._checkpoint("full")
+            self._commits.checkpoint("full")
             self.outbox.publish(patient=False)
-            self._checkpoint("full")  # Of what was delivered.
+            self._commits.checkpoint("full")  # Of what was delivered.
 
     def close(self) -> None:
         """Checkpoint, and let another writer have the store. Queries still work."""
@@ -172,7 +165,7 @@ class Engine(Queries):
             step = self._learn if self._state.model and len(piece.table) else self._wait
             results.append(step(piece, replayable))
             self._state.review_columns()
-            self._make_room()
+            self._commits.make_room()
         self._state.accounts.tombstones += chunk.tombstones
         return joined(results)
 
@@ -185,7 +178,7 @@ class Engine(Queries):
             state.count(count + len(chunk.rejected), state.rejections(chunk))
         if count:
             state.warm_up = state.warm_up.with_rows(chunk, state.options, arrival())
-            if not state.warm_up.room and (first := state.end_warm_up()) and state.model:
+            if state.warm_up.over(state.options) and (first := state.end_warm_up()) and state.model:
                 state.take_snapshot(state.model.summary(state.model.leaves.settle()), first)
                 self._transaction.hold(False)
         return unjudged(count)
@@ -239,38 +232,11 @@ class Engine(Queries):
     def _keep_up(self, *, patient: bool) -> None:
         # 6. Checkpoint, if it is time or an alert waits for it.
         if self._checkpointer.due(self._state.alerts, patient=patient):
-            self._checkpoint("quick")
+            self._commits.checkpoint("quick")
         elif self._state.alerts and not self.outbox.wanted(self._state.alerts):
             self._state.alerts = []
         # 7. Publish the alerts that are durable.
         self.outbox.publish()
-
-    def _checkpoint(self, effort: Effort) -> None:
-        """The clusters that are stored get a `full` effort when the user asks for the checkpoint."""
-        checkpointer = self._checkpointer
-        if self._checkpointing:
-            return
-        if not (self._changed or self.outbox.changed or (effort, self._effort) == ("full", "quick")):
-            return checkpointer.beat() if effort == "quick" else None
-        self._checkpointing = True
-        with checkpointer.timed(), contextlib.ExitStack() as stack:
-            stack.callback(setattr, self, "_checkpointing", False)
-            with self._transaction():
-                if self._before_checkpoint:  # If this fails, the caller has lost what belongs with these rows.
-                    self._transaction.begin_change()
-                    self._before_checkpoint()
-            stack.enter_context(uninterrupted())
-            state, checkpoint = self._state, Checkpoint({})
-            if state.model and (checkpointer.durable or self.options.retention):
-                state.keep_frames(state.model.frames.take())
-                self._tidy()
-            if checkpointer.durable:
-                checkpoint = record.write(state, effort)
-            alerts = self._feedback.screen(state.alerts, lambda: joined_parts(checkpoint.of_kind("open"), GROUPS))
-            checkpointer.commit(checkpoint, alerts, self._replayable, self._threads)
-            state.alerts, self._changed, self._replayable, self._effort = [], False, True, effort
-            if self._source and checkpointer.durable:
-                self._source.committed(dict(state.positions.entries))
 
     # Around the pipeline
 
@@ -288,7 +254,7 @@ class Engine(Queries):
                     results = self._consume(chunk, replayable=source.replayable)
                     advance(self._state.positions.entries, chunk.positions)
                 if len(chunk.table) or len(chunk.rejected) or chunk.positions:
-                    self._changed, self._replayable = True, self._replayable and source.replayable
+                    self._commits.changed(replayable=source.replayable)
                 if (model := self._state.model) and (until := silence.until(chunk, model)):
                     self._idle(model, until)
             if on_chunk:
@@ -301,7 +267,8 @@ class Engine(Queries):
         with self._transaction(continued=True):
             self._transaction.begin_change()
             if alerts := model.monitor.idle(until):
-                self._state.alerts, self._changed = self._state.alerts + alerts, True
+                self._state.alerts = self._state.alerts + alerts
+                self._commits.changed()
             self._state.keep_records()
 
     def _check_outcome(self) -> None:
@@ -312,21 +279,6 @@ class Engine(Queries):
                 raise DataError(status["problem"])
             if status["rows_read"] and not status["rows_accepted"] and self.options.max_rejected < 1:
                 raise AllRejectedError(*too_many(self.rejected(), "Every row was rejected").args)
-
-    def _make_room(self) -> None:
-        if self._state.archive.full:
-            self._tidy()
-
-    def _tidy(self) -> None:
-        """Compact the history, and move it to disk whenever memory holds too much of it."""
-        state, folder, savepoint = self._state, self._checkpointer.folder, self._transaction.savepoint
-        with storage_errors():
-            for _ in itertools.chain(state.tidy(), [None]):
-                if state.archive.full:
-                    state.archive.spill(folder.data, self._threads)
-                    folder.sweep(state.archive.parts + (savepoint.parts if savepoint else []))
-        if (horizon := state.kept_from) is not None:
-            self.outbox.forget(lambda alert: instant(alert["last_seen"], 0) < horizon)
 
     def _answer(self, question: Callable[[Checkpoint], Any], *kinds: str) -> Any:
         with self._lock, uninterrupted():
@@ -345,10 +297,9 @@ class Engine(Queries):
             yield
 
     @contextlib.contextmanager
-    def _running(self, source: Source, on_alert: Subscriber | None, before: Callable | None) -> Iterator[None]:
+    def _running(self, on_alert: Subscriber | None) -> Iterator[None]:
         """However a run ends, its rows are checkpointed if they are whole."""
-        self._source, self._before_checkpoint, self._error = source, before, None
-        subscriber = on_alert and self.outbox.subscribe(on_alert)
+        subscriber, self._error = self.outbox.subscribe(on_alert) if on_alert else "", None
         try:
             yield
         except Exception as error:
@@ -359,6 +310,4 @@ class Engine(Queries):
                 if not (self._closed or self._transaction.failed):
                     self.checkpoint()
             finally:
-                self._source = self._before_checkpoint = None
-                if subscriber:
-                    self.outbox.detach(subscriber)
+                self.outbox.detach(subscriber)

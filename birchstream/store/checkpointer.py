@@ -18,7 +18,6 @@ class Checkpointer:
     """Owns a store's folder and its outbox, from construction to `close`. Without a store it writes nothing."""
 
     def __init__(self, store: str | os.PathLike | None, accept_loss: bool) -> None:
-        self.durable = store is not None
         self.every = 0.0
         """Seconds between checkpoints."""
         self.lag: int | None = None
@@ -27,6 +26,7 @@ class Checkpointer:
         self._ended_at, self._took = time.monotonic(), 0.0
         self._id = uuid.uuid4().hex
         self.folder = SpillFolder() if store is None else Folder(store)
+        self.path = None if store is None else self.folder.path
         try:
             self.resumed = self.folder.resume(accept_loss)
             self.outbox = Outbox(self.resumed.of_kind("outbox") if self.resumed else [])
@@ -46,7 +46,7 @@ class Checkpointer:
         """Whether it is time for a checkpoint, or one of these alerts waits for one. A patient caller is back soon."""
         waited = time.monotonic() - self._ended_at
         # A flood of alerts may spend a sixth of the time on checkpoints, or half if they are slow.
-        pause = min(5 * self._took, max(self._took, 0.25)) if patient and self.durable else 0.0
+        pause = min(5 * self._took, max(self._took, 0.25)) if patient and self.path else 0.0
         return waited >= self.every or (bool(alerts) and waited >= pause and self.outbox.wanted(alerts))
 
     @contextlib.contextmanager
@@ -64,7 +64,7 @@ class Checkpointer:
 
         `replayable` says whether the rows since the last checkpoint could be read again.
         """
-        if self.durable:
+        if self.path:
             if checkpoint.facts["status"]["rows_read"] or "shards" in checkpoint.facts:
                 self.store_id = self.store_id or uuid.uuid4().hex  # Copies of a store are known by this.
             facts = checkpoint.facts | {"store_id": self.store_id} | self._signs_of_life(checkpoint, "running", None)

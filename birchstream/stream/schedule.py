@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from birchstream.encoding import WARM_UP_ROWS
 from birchstream.units.times import HOUR, duration
 
 _MILLION = 1_000_000
@@ -51,7 +52,7 @@ class Schedule:
         elif self.every_time:
             self.next_rows = 2**62
         elif rows >= self.next_rows:
-            self.next_rows = min(2 * rows, (rows // _MILLION + 1) * _MILLION)
+            self.next_rows = min(2 * rows if rows >= WARM_UP_ROWS else WARM_UP_ROWS, (rows // _MILLION + 1) * _MILLION)
 
     def _first_rows(self, clock: np.ndarray) -> np.ndarray:
         """The rows that begin a new period."""

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from birchstream.encoding import WARM_UP_ROWS, check, is_ignored, stack
+from birchstream.encoding import WARM_UP_ROWS, check, event_times, is_ignored, stack
 from birchstream.options import EngineOptions
-from birchstream_connectors.source import Chunk
+from birchstream.units.times import HOUR
+from birchstream_connectors.source import UNKNOWN_TIME, Chunk
 
+_FEWEST_ROWS, _SLOW = 200, HOUR
+"""Warm-up ends at so many rows if they came no faster than in this time."""
 ORIGINS = pa.schema([("position", pa.string()), ("time", pa.int64())])
 
 
@@ -25,8 +28,17 @@ class WarmUp:
 
     @property
     def room(self) -> int:
-        """How many more rows it takes."""
-        return WARM_UP_ROWS - len(self)
+        """How many more rows it takes before it may be over."""
+        return (_FEWEST_ROWS if len(self) < _FEWEST_ROWS else WARM_UP_ROWS) - len(self)
+
+    def over(self, options: EngineOptions) -> bool:
+        """A slow stream would wait days for the usual number of rows, and for its first alert."""
+        if len(self) != _FEWEST_ROWS:
+            return len(self) == WARM_UP_ROWS
+        times = event_times(options, None)(self.table)
+        times = self.times if times is None and self.stamped else times
+        known = [] if times is None else times[times != UNKNOWN_TIME]
+        return len(known) > _FEWEST_ROWS // 2 and np.ptp(np.quantile(known, [0.25, 0.75])) >= _SLOW / 2
 
     @property
     def times(self) -> np.ndarray:

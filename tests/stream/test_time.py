@@ -149,6 +149,13 @@ def test_retention_forgets_rejected_rows_and_old_values(tmp_path):
     assert b"10.19.77." in contents(tmp_path) and b"10.0.77." not in contents(tmp_path)
 
 
+@pytest.mark.parametrize(("step", "waiting"), [(300, 200), (5, 1000)])
+def test_a_slow_stream_is_judged_sooner(step, waiting):
+    events = table(blobs(1100)[0], np.arange(1100) * step)
+    assert feed(Engine(), events, 70) == Engine().ingest(events)
+    assert Engine().ingest(events)["score"].null_count == waiting
+
+
 def test_snapshots_follow_their_schedule_and_are_thinned():
     def snapshots(count, step, **options):
         engine = Engine(**options)
