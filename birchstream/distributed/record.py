@@ -54,6 +54,8 @@ class Record:
         if last and learned:
             self.facts = last.facts | {"options": settings.stored(self.options)}
             self.facts.pop("migrated", None)
+            if self.facts["options"] != last.facts["options"] and self.facts["refreshed_rows"]:
+                self.facts["refreshed_rows"] = -1  # The clusters that it keeps were made under other options.
         else:
             starts = last.facts["starts"] if last else []
             plan = {"shards": last.facts["shards"] if last and starts else shards, "starts": starts}

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,7 +23,7 @@ import birchstream
 from birchstream import BirchstreamError, DataError, Engine, OptionError, StoreError, merge_stores
 from birchstream.distributed.cluster import local_cluster
 from birchstream.distributed.driver import run_on_dask
-from birchstream_connectors import SourceError
+from birchstream_connectors import SourceError, SourceOptions, split_source
 from tests.connectors.kafka.helpers import produce
 from tests.shards import centers, cost, dealt, events, ids_by_blob, total, with_incident
 from tests.store.released import requests
@@ -43,11 +43,17 @@ def client(cluster):
     return cluster
 
 
-def files(folder, tables, first=0):
+def files(folder, tables, first=0, shards=2):
+    """File number n starts in shard n, in turn. Files are dealt out by content, so each is written until it does."""
     folder.mkdir(exist_ok=True)
     for number, table in enumerate(tables, first):
-        pq.write_table(table, folder / f"_part-{number}")
-        (folder / f"_part-{number}").rename(folder / f"part-{number}.parquet")
+        draft = folder.with_name("draft.parquet")
+        for attempt in range(100):
+            pq.write_table(table.replace_schema_metadata({"attempt": str(attempt)}), draft)
+            with closing(split_source(draft, SourceOptions(), shards)[number % shards]()) as share:
+                if not len(table) or any(len(chunk.table) for chunk in share.read({})):
+                    break
+        draft.rename(folder / f"part-{number}.parquet")
     return folder
 
 
@@ -135,13 +141,13 @@ def test_a_worker_killed_while_reading_files_loses_and_repeats_nothing(tmp_path,
 
 def test_more_shards_than_workers_keep_their_ids_and_history_across_runs(tmp_path, client):
     store = tmp_path / "store"
-    source = files(tmp_path / "in", dealt(events(9000, blobs=(0, 1), kind=["a", "b"] * 4500), 3))
+    source = files(tmp_path / "in", dealt(events(9000, blobs=(0, 1), kind=["a", "b"] * 4500), 3), shards=3)
     run_on_dask(source, store, client, {"ignore": ["z"], "roles": {"kind": "category"}, "scale": "none"}, shards=3)
     before = birchstream.open(store).clusters()
     snapshots = birchstream.open(store).snapshots().to_pylist()
     for shard in range(3):
         kinds = ["a", "b"] * 4996 + [f"late-{shard}-{number}" for number in range(8)]
-        files(source, [events(10_000, shard, after=6 * 3600, blobs=(3,), kind=kinds)], 3 + shard)
+        files(source, [events(10_000, shard, after=6 * 3600, blobs=(3,), kind=kinds)], 3 + shard, shards=3)
     assert run_on_dask(source, store, client)["shards"] == 3
     folder = birchstream.open(store)
     after = folder.clusters()
@@ -232,8 +238,8 @@ def test_locks_that_do_not_reach_the_workers_are_an_error(tmp_path, client, monk
 def test_a_released_folder_resumes(tmp_path, client):
     store = shutil.copytree(Path(__file__).parents[1] / "store" / "format_1" / "sharded", tmp_path / "store")
     ids, alerts = birchstream.open(store).clusters().predict(requests(100)), []
-    source = files(tmp_path / "in", [requests(1000, 2), requests(1000, 3)])
-    assert run_on_dask(source, store, client, on_alert=alerts.append)["rows_read"] == 6000
+    source = files(tmp_path / "in", [requests(50, 2), requests(50, 3)])
+    assert run_on_dask(source, store, client, on_alert=alerts.append)["rows_read"] == 4100
     assert birchstream.open(store).clusters().predict(requests(100)) == ids
     assert not alerts
 
