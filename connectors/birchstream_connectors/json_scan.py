@@ -1,8 +1,4 @@
-"""Find what Arrow's JSON parser would stumble on, and write the documents again without it.
-
-That parser fails a whole buffer on one bad document or one value of another type, and does not say where.
-Finding the culprits by bisection costs most of the rate at 1% of them; one pass of `scan` costs little.
-"""
+"""Check JSON documents one by one, and list their values on a tape. A bad document costs only itself."""
 
 from typing import NamedTuple
 
@@ -11,13 +7,13 @@ import numpy as np
 from birchstream._kernels.jit import helper, inline, kernel
 
 MAX_DEPTH = 64
+FEW_FIELDS = 4096
+"""The room that a scan first makes for fields. With more of them it starts again."""
 
 NULL, NOT_A_NUMBER, BOOLEAN, INTEGER, FLOAT, HUGE, STRING, ARRAY, OBJECT = range(9)
 """The kinds of value. A huge number may not fit in 64 bits, so it stays text."""
 FINE, SYNTAX, NOT_OBJECT, TRAILING, TOO_DEEP, REPEATED_KEY = range(6)
 """The verdicts on a document."""
-KEEP, QUOTE, BLANK = range(3)
-"""What `rewrite` does with a value."""
 
 FIELD, KIND, START, END = range(4)
 """The columns of the tape, which has a row for each value in document order."""
@@ -45,11 +41,13 @@ def scan(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Scan:
     """Check each document `data[start:end]`, and list its values by field."""
     # Sized for the worst case; only the pages that get used are ever touched.
     tape = np.empty((len(data) + 1, 4), np.int32)
-    fields = np.zeros((len(data) + 1, 4), np.int32)
-    slots = np.zeros(1 << len(data).bit_length(), np.int32)
     verdicts, first_values = np.zeros(len(starts), np.uint8), np.zeros(len(starts) + 1, np.int64)
     stack = np.empty(MAX_DEPTH + 1, np.int64)
-    n_fields = _scan(data, starts, ends, verdicts, first_values, tape, fields, slots, stack)
+    room, n_fields = FEW_FIELDS, 0
+    while not n_fields:
+        fields, slots = np.zeros((room, 4), np.int32), np.zeros(2 * room, np.int32)
+        n_fields = _scan(data, starts, ends, verdicts, first_values, tape, fields, slots, stack)
+        room *= 8
     return Scan(verdicts, first_values, tape[: first_values[-1]], fields[:n_fields])
 
 
@@ -165,7 +163,7 @@ def _scalar(data: np.ndarray, i: int, end: int) -> tuple[int, int]:
         stop = _skip_digits(data, exponent, end)
         if stop == exponent:
             return NULL, -1
-        # Arrow's parser refuses an exponent past the range of a float; as text it can still be judged.
+        # Such an exponent may be past the range of a float; as text it can still be judged.
         if stop - exponent > 2 and data[exponent - 1] != MINUS:
             return HUGE, stop
     if stop > whole:
@@ -210,6 +208,7 @@ def _scan(
     slots: np.ndarray,
     stack: np.ndarray,
 ) -> int:
+    """Returns the number of fields, or 0 if there is no room for them."""
     n_fields = 1
     for document in range(len(starts)):
         end, used = ends[document], first_values[document]
@@ -258,6 +257,8 @@ def _scan(
                 i = _skip_space(data, i + 1, end)
             field = _find_field(data, tape[owner, FIELD], name, name_end, fields, slots, n_fields)
             n_fields += field == n_fields
+            if n_fields == len(fields):
+                return 0
             if name_end > name and fields[field, LAST_OWNER] == tape[owner, START] + 1:
                 verdict = REPEATED_KEY
             fields[field, LAST_OWNER] = tape[owner, START] + 1
@@ -270,49 +271,3 @@ def _scan(
 def count_kinds(tape: np.ndarray, counts: np.ndarray) -> None:
     for value in range(len(tape)):
         counts[tape[value, FIELD], tape[value, KIND]] += 1
-
-
-@inline
-def _copy(data: np.ndarray, start: int, stop: int, out: np.ndarray, used: int) -> int:
-    """Copy onto one line: in a valid document, control characters are only white space."""
-    for k in range(stop - start):
-        out[np.uint64(used + k)] = max(data[np.uint64(start + k)], np.uint8(SPACE))
-    return used + stop - start
-
-
-@kernel
-def rewrite(
-    data: np.ndarray,
-    documents: np.ndarray,
-    first_values: np.ndarray,
-    tape: np.ndarray,
-    edits: np.ndarray,
-    out: np.ndarray,
-) -> int:
-    """Write `documents` to `out`, a line each, with `edits[field, kind]` applied. Returns the length."""
-    used = 0
-    for document in documents:
-        root = first_values[document]
-        done = tape[root, START]
-        for value in range(root, first_values[document + 1]):
-            edit, start, stop = edits[tape[value, FIELD], tape[value, KIND]], tape[value, START], tape[value, END]
-            if edit == KEEP or start < done:
-                continue
-            used, done = _copy(data, done, start, out, used), stop
-            if edit == BLANK:
-                used = _copy(NOTHING, 0, len(NOTHING), out, used)
-                continue
-            out[used] = QUOTATION
-            used += 1
-            for k in range(start, stop):
-                if data[k] in (QUOTATION, BACKSLASH):
-                    out[used] = BACKSLASH
-                    used += 1
-                out[used] = max(data[k], SPACE)
-                used += 1
-            out[used] = QUOTATION
-            used += 1
-        used = _copy(data, done, tape[root, END], out, used)
-        out[used] = NEWLINE
-        used += 1
-    return used

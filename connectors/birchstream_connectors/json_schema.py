@@ -1,4 +1,4 @@
-"""Choose a type for each field of scanned JSON documents, and the edits that make every value fit it."""
+"""Choose a type for each field of scanned JSON documents that fits every one of its values."""
 
 import json
 
@@ -31,8 +31,11 @@ class Plan:
         used = np.flatnonzero(self._uses[1:]) + 1
         self._by_parent = used[np.argsort(scan.fields[used, js.PARENT], kind="stable")]
         self._parents = scan.fields[self._by_parent, js.PARENT]
-        self.edits = np.zeros(self._counts.shape, np.uint8)
-        self.edits[self._counts[:, js.NOT_A_NUMBER] > 0, js.NOT_A_NUMBER] = js.BLANK
+        self.nodes = np.full(len(scan.fields), -1)
+        """The number of each field's type in the schema, in pre-order from the document's 0; -1 if it has none."""
+        self.nodes[0] = 0
+        self.uses = [int(self._uses[0])]
+        """How many values each node has."""
 
         columns = self._members([0], named=True)
         room = min(MAX_COLUMNS, MAX_CELLS // max(1, self._uses[0]))
@@ -54,6 +57,8 @@ class Plan:
 
     def _type(self, field: list[int]) -> pa.DataType:
         counts = self._counts[field].sum(axis=0)
+        self.nodes[field] = len(self.uses)
+        self.uses.append(int(counts.sum()))
         counts[[js.NULL, js.NOT_A_NUMBER]] = 0
         kinds = frozenset(np.flatnonzero(counts).tolist())
         if kinds in SCALARS:
@@ -67,7 +72,5 @@ class Plan:
                 return self._struct(members)
         elif kinds == {js.ARRAY}:
             elements = self._members(field, named=False).tolist()
-            return pa.list_(self._type(elements) if elements else pa.null())
-        for kind in kinds - {js.STRING}:
-            self.edits[field, kind] = js.QUOTE
+            return pa.list_(self._type(elements))
         return pa.string()

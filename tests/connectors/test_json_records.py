@@ -1,4 +1,5 @@
 import json
+import random
 
 import pyarrow as pa
 import pytest
@@ -32,7 +33,7 @@ def decode(values, decoder=None):
         (b'{"s":"\\udc00"}', "not valid"),
         (b'{"s":"\xff"}', "UTF-8"),
         (b'{"a":1,"a":2}', "same key"),
-        (b'{"a":1,"\\u0061":2}', "cannot be read"),
+        (b'{"a":1,"\\u0061":2}', "same key twice"),
         pytest.param(b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}", "64 levels", id="deep"),
         pytest.param(b'{"s":"' + b"x" * MAX_RECORD_BYTES + b'"}', "16 MiB", id="long"),
         pytest.param(json.dumps(dict.fromkeys(range(30_000), 1)).encode(), "field names", id="wide"),
@@ -66,6 +67,36 @@ def test_a_bad_value_is_refused_and_its_neighbours_go_on(poison, reason, warm):
 )
 def test_types_lose_nothing(cells, expected):
     assert decode([f'{{"a":{cell}}}'.encode() for cell in cells]).table["a"].to_pylist() == expected
+
+
+def test_numbers_and_strings_are_those_of_the_standard_library_to_the_bit():
+    chance = random.Random(0)
+    numbers = [
+        "-0",
+        "-0.0",
+        "1e22",
+        "1e23",
+        "1E+5",
+        "1e-999",
+        "1e-0000005",
+        "4.9e-324",
+        "9007199254740993",
+        "0." + "3" * 40,
+    ]
+    numbers.append("1" * 400 + ".5")
+    numbers += [f"{2**bits + step}.{half}" for bits in range(51, 64) for step in range(-9, 9) for half in (0, 25, 5)]
+    numbers += [repr(chance.gauss() * 10 ** chance.randint(-9, 18)) for _ in range(20_000)]
+    for _ in range(20_000):
+        whole, fraction = (chance.randrange(10 ** chance.randint(1, 11)) for _ in range(2))
+        numbers.append(
+            f"{chance.choice(['', '-'])}{whole}.{fraction}{chance.choice(['', f'e{chance.randint(-40, 40)}'])}"
+        )
+    table = decode([b'{"x":%s}' % number.encode() for number in numbers]).table
+    assert [value.hex() for value in table["x"].to_pylist()] == [float(number).hex() for number in numbers]
+
+    texts = [chr(code) + "/" for code in (*range(0x900), 0xD7FF, 0xE000, 0xFFFF, 0x10000, 0x1F600, 0x10FFFF)]
+    values = [json.dumps({"s": text}).replace("/", "\\/").encode() for text in texts]
+    assert decode(values).table["s"].to_pylist() == texts
 
 
 def test_an_object_used_as_a_map_is_text():

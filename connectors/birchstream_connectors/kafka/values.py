@@ -1,7 +1,6 @@
 """Message values to rows. Each value says by its first bytes how it is encoded, so one topic may mix encodings."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,7 +31,6 @@ class ValueDecoder:
         self._format = options.value_format
         self._registry = Registry(options, closed) if options.schema_registry else None
         self._by_file = _file_decoder(options)
-        self._local = threading.local()
 
     @property
     def trouble(self) -> str | None:
@@ -45,7 +43,7 @@ class ValueDecoder:
             return decode_arrow(values)
         # An Avro datum may start like a prefix, but a Protobuf message cannot.
         if (isinstance(self._by_file, AvroDecoder) and not self._registry) or not MARKED[firsts].any():
-            return self._plain(values, topic)
+            return self._plain(values)
         return merged(list(self._by_encoding(values, firsts, np.diff(bounds), topic)))
 
     def _by_encoding(
@@ -62,26 +60,25 @@ class ValueDecoder:
                 plain &= ~arrow
                 yield np.flatnonzero(arrow), decode_arrow(values if arrow.all() else values.filter(arrow))
         if plain.any():
-            yield np.flatnonzero(plain), self._plain(values.filter(plain), topic)
+            yield np.flatnonzero(plain), self._plain(values.filter(plain))
 
     def _prefixed(self, values: pa.LargeBinaryArray, size: int, topic: str) -> Iterator[tuple[np.ndarray, Decoded]]:
         bodies = pc.binary_replace_slice(values, 0, size, b"")
         if self._registry is None and self._by_file:
             yield np.arange(len(values)), self._by_file.decode_marked(bodies)
         elif self._registry is None or self._format == "json":
-            yield np.arange(len(values)), explained(self._json(bodies, topic), values)
+            yield np.arange(len(values)), explained(_json(bodies), values)
         else:
             for prefix, indices in by_key(pc.binary_slice(values, 0, size)):
                 decode, some = self._registry.decoder(prefix, topic), bodies.take(indices)
-                yield indices, decode(some) if decode else self._json(some, topic)
+                yield indices, decode(some) if decode else _json(some)
 
-    def _plain(self, values: pa.LargeBinaryArray, topic: str) -> Decoded:
-        return explained(self._by_file.decode(values) if self._by_file else self._json(values, topic), values)
+    def _plain(self, values: pa.LargeBinaryArray) -> Decoded:
+        return explained(self._by_file.decode(values) if self._by_file else _json(values), values)
 
-    def _json(self, values: pa.LargeBinaryArray, topic: str) -> Decoded:
-        """A JSON decoder learns a topic's schema, and serves one thread."""
-        decoders = vars(self._local).setdefault("decoders", defaultdict(JsonDecoder))
-        return unbatched(decoders[topic].decode(values), values)
+
+def _json(values: pa.LargeBinaryArray) -> Decoded:
+    return unbatched(JsonDecoder().decode(values), values)
 
 
 def _file_decoder(options: KafkaOptions) -> Any:
