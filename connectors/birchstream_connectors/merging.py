@@ -258,8 +258,9 @@ class Merger:
             lane.times = np.concatenate([lane.times, *map(self.times_of, lane.untimed)])
             lane.keys, lane.untimed = np.maximum(sort_keys(lane.times), lane.not_before), []
             lane.offsets = np.concatenate([lane.offsets[:0], *(held.chunk.offsets for held in lane.held)])
-            if (lane.offsets[1:] == lane.offsets[:-1]).any():
-                lane.keys = lane.keys[np.searchsorted(lane.offsets, lane.offsets)]
+            starts = np.flatnonzero(np.diff(lane.offsets, prepend=-1))
+            if len(starts) < len(lane.offsets):
+                lane.keys = np.repeat(lane.keys[starts], np.diff(starts, append=len(lane.offsets)))
         return lane.keys[: lane.settled()]
 
     def _reach(self, time: np.int64) -> None:
