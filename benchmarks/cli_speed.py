@@ -52,7 +52,10 @@ def compare(title, repeats, **tasks):
 
 
 def starts():
-    lines = "--help", "status s", "query s", "query s --start -1h"
+    lines: tuple[str, ...] = "--help", "status s", "query s", "query s --start -1h"
+    lines += "anomalies demo", "anomalies demo --id 0 --rows", "templates demo", "series demo --where host=web-1"
+    lines += "query demo --where host=web-1", "diff demo --before -2d/-1d --after -1d/", "mute demo"
+    command("demo --store demo")
     tasks = {f"`{line}`": partial(command, line) for line in lines}
     compare("Warm start", 4, **{"importing the libraries": partial(python, "-c", LIBRARIES)} | tasks)
 

@@ -1,26 +1,32 @@
 """The server under load while a run ingests, and the dashboard on a month of history.
 
-    python benchmarks/server_speed.py [load] [month]
+    python benchmarks/server_speed.py [load] [month] [streams --data ../shared/data]
 
-Everything talks over loopback. `month` needs Playwright and a chromium on the PATH.
+Everything talks over loopback. `month` needs Playwright and a chromium on the PATH. `streams` times the first answer
+of each of the page's routes on real streams.
 """
 
 import argparse
 import asyncio
 import contextlib
+import json
 import multiprocessing
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import urllib.parse
+import urllib.request
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 import birchstream
 from birchstream.units.times import DAY, SECOND
@@ -121,10 +127,10 @@ def month(store: Path) -> None:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(f"http://127.0.0.1:{port}/healthz")
         print("30 days, 3,000,000 rows, 100 clusters; seconds until every panel is drawn")
-        week = "start=2026-01-08&end=2026-01-15"
+        week = "view=clusters&start=2026-01-08&end=2026-01-15"
         for title, query in (
-            ("first visit", ""),
-            ("again", ""),
+            ("first visit", "view=clusters"),
+            ("again", "view=clusters"),
             ("a week", week),
             ("a cut", "n_clusters=60&method=ward"),
         ):
@@ -136,9 +142,39 @@ def month(store: Path) -> None:
             print(f"  {title:12} {time.perf_counter() - started:.2f}")
 
 
+def streams(store: Path, data: Path) -> None:
+    planted = data.parent / "streams" / "planted"
+    files = [*sorted(planted.glob("*.parquet")), planted.parent / "fleet/apps.parquet", data / "kdd99_10pct.parquet"]
+    routes = "incidents", "incidents/ID", "volume", "volume?WHERE", "comparison", "templates", "profiles", "timeline"
+    print("Milliseconds for the first answer after a checkpoint\n" + " " * 14 + "".join(f"{r:>14}" for r in routes))
+    for file in files:
+        table = pq.read_table(file)
+        with birchstream.Engine(store / file.stem, ignore=["label"] * ("label" in table.column_names)) as engine:
+            engine.ingest(table)
+            groups = engine.anomalies().to_pylist()
+        group = next(group for group in groups if group["where"])
+        where = urllib.parse.urlencode({"where": "{column}={value}".format_map(group["where"][0])})
+        with serving(store / file.stem) as port:
+            for _ in range(3):  # The first rounds load the libraries, in both workers.
+                birchstream.Engine(store / file.stem).close()
+                paths = (route.replace("ID", str(group["id"])).replace("WHERE", where) for route in routes)
+                took = [answer_seconds(f"http://127.0.0.1:{port}/api/{path}") for path in paths]
+        print(f"{file.stem:14}" + "".join(f"{1000 * each:14.0f}" for each in took))
+
+
+def answer_seconds(url: str) -> float:
+    started = time.perf_counter()
+    with urllib.request.urlopen(url) as answer:
+        json.load(answer)
+    return time.perf_counter() - started
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["load", "month"])
-    for part in parser.parse_args().parts:
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    arguments = parser.parse_args()
+    parts = {"load": load, "month": month, "streams": partial(streams, data=arguments.data)}
+    for part in arguments.parts:
         with tempfile.TemporaryDirectory() as folder:
-            {"load": load, "month": month}[part](Path(folder))
+            parts[part](Path(folder))

@@ -1,7 +1,6 @@
 """A small stream with known groups, for the tests of views, plots and the server."""
 
 import contextlib
-import threading
 from datetime import UTC, datetime
 
 import numpy as np
@@ -49,11 +48,6 @@ def served(path, **options):
     """The address of a real server on a free loopback port."""
     from birchstream.app.server import Server
 
-    server = Server(path, port=0, **options)
-    thread = threading.Thread(target=server.run)
-    thread.start()
-    try:
+    with contextlib.closing(Server(path, **{"port": 0} | options)) as server:
+        server.start()
         yield server.url
-    finally:
-        server.stop()
-        thread.join()

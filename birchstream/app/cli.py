@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from birchstream.app import startup, terminal
-from birchstream.app.commands import demo, label, read, run, share
+from birchstream.app.commands import demo, feedback, label, read, run, share
 from birchstream.app.settings import naming_flags
 from birchstream.errors import BirchstreamError, OptionError
 
@@ -75,7 +75,11 @@ def _explained(error: Exception) -> str:
 
 _COMMANDS: dict[str, list[Any]] = {
     "Consume a stream": [demo.demo, run.run],
-    "Ask a store": [read.query, read.anomalies, read.diff, read.changes, read.snapshots, read.rejected, read.status],
+    "Ask a store": [
+        *(read.anomalies, read.query, read.diff, read.series, read.templates),
+        *(read.changes, read.snapshots, read.rejected, read.status),
+    ],
+    "Tell a store": [feedback.mute, feedback.name],
     "Use a store": [label.label, share.plot, share.serve, share.merge],
 }
 for _panel, _commands in _COMMANDS.items():

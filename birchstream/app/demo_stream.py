@@ -1,4 +1,4 @@
-"""A made-up day of requests to a web shop: four kinds of traffic, a fifth from the afternoon, and two incidents."""
+"""Five made-up days of requests to a web shop's four hosts. The last day has five incidents, and a new endpoint."""
 
 import time
 from collections.abc import Iterator
@@ -8,12 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from birchstream.units.times import HOUR
+from birchstream.units.times import HOUR, SECOND
 from birchstream_connectors.source import Chunk, Positions
 
 DAY = datetime(2026, 3, 2, tzinfo=UTC)
+"""The last day. Hours count from its start."""
 STREAM = "demo"
-_CHUNK_ROWS = 500
+ROWS = 120_000
+_FIRST_HOUR = -96
+_HOSTS = np.array(["web-1", "web-2", "web-3", "web-4"])
+_CHUNK_ROWS, _PACED_ROWS = 10_000, 100
 
 
 class _Traffic(NamedTuple):
@@ -22,50 +26,64 @@ class _Traffic(NamedTuple):
     latency_ms: float
     response_kb: float
     db_queries: float
+    message: str
     status: str = "ok"
-    hours: tuple[float, float] = (0, 24)
+    hours: tuple[float, float] = (_FIRST_HOUR, 24)
 
 
 _TRAFFIC = [
-    _Traffic(48_000, "/assets", 6, 180, 0),
-    _Traffic(36_000, "/product", 45, 30, 4),
-    _Traffic(22_000, "/search", 220, 60, 12),
-    _Traffic(9_000, "/checkout", 600, 4, 25),
-    _Traffic(4_830, "/export", 2500, 4000, 60, hours=(16, 24)),
-    _Traffic(90, "/checkout", 9000, 4, 25, "timeout", (9 + 10 / 60, 9 + 40 / 60)),
-    _Traffic(80, "/search", 220, 0.3, 0, hours=(21, 21.5)),
+    _Traffic(50_000, "/assets", 6, 180, 0, "Served file {} from the cache"),
+    _Traffic(37_000, "/product", 45, 30, 4, "Rendered the page of product {}"),
+    _Traffic(23_000, "/search", 220, 60, 12, "Search returned {} results"),
+    _Traffic(9_500, "/checkout", 600, 4, 25, "Payment accepted for order {}"),
+    _Traffic(90, "/checkout", 9000, 4, 25, "Card gateway timed out on order {}", "timeout", (9 + 1 / 6, 9 + 2 / 3)),
+    _Traffic(1_100, "/search", 220, 60, 12, "Search returned {} results", hours=(11.5, 12)),
+    _Traffic(900, "/export", 2500, 4000, 60, "Wrote a report of {} lines", hours=(16, 24)),
 ]
+_SILENT_HOST = "web-2", 23, 24
+_DROP = 19, 20
+_SLOW_HOST = "web-3", 13.5, 15
 
 
 def requests() -> pa.Table:
-    """The same 120,000 rows each time, nearly in order of time."""
+    """The same rows each time, nearly in order of time."""
     random = np.random.default_rng(0)
     kind = np.repeat(np.arange(len(_TRAFFIC)), [traffic.rows for traffic in _TRAFFIC])
     typical = dict(zip(_Traffic._fields, (np.array(each)[kind] for each in zip(*_TRAFFIC, strict=True)), strict=True))
     hour, count = random.uniform(*typical["hours"].T), len(kind)
     # Quiet at night and busy by day.
-    hour += np.where(np.ptp(typical["hours"], axis=1) == 24, 2 * np.sin(hour * np.pi / 12), 0)
+    hour += np.where(typical["hours"][:, 0] == _FIRST_HOUR, 1.5 * np.sin(hour * np.pi / 12), 0)
+    host = random.choice(_HOSTS, count)
+
+    def during(start: float, end: float) -> np.ndarray:
+        return (hour >= start) & (hour < end)
 
     def around(name: str, decimals: int) -> np.ndarray:
         return np.round(typical[name] * random.lognormal(0, 0.18, count), decimals)
 
+    typical["latency_ms"] *= np.where((host == _SLOW_HOST[0]) & during(*_SLOW_HOST[1:]), 4, 1)
+    numbers = random.integers(1, 90_000, count).astype(str)
+    microseconds = int(DAY.timestamp()) * SECOND + (hour * HOUR).astype(np.int64)
     table = pa.table(
         {
-            "time": pa.array(int(DAY.timestamp()) * 10**6 + (hour * HOUR).astype(np.int64), pa.timestamp("us", "UTC")),
+            "time": pa.array(microseconds, pa.timestamp("us", "UTC")),
             "request_id": np.char.mod("%012x", random.integers(2**48, size=count)),
+            "host": host,
             "endpoint": typical["endpoint"],
             "status": typical["status"],
             "latency_ms": around("latency_ms", 1),
             "response_kb": pa.array(around("response_kb", 2), mask=random.random(count) < 0.01),
             "db_queries": around("db_queries", 0).astype(np.int64),
+            "message": np.char.replace(typical["message"], "{}", numbers),
         }
     )
-    delay = np.where(random.random(count) < 0.02, random.uniform(0, 0.2, count), 0)
-    return table.take(np.argsort(hour + delay))
+    lost = ((host == _SILENT_HOST[0]) & during(*_SILENT_HOST[1:])) | (during(*_DROP) & (random.random(count) < 0.8))
+    order = np.argsort(hour + np.where(random.random(count) < 0.02, random.uniform(0, 0.01, count), 0))
+    return table.take(order[~lost[order]][-ROWS:])
 
 
 class DemoSource:
-    """The requests as a source, at once or spread over some seconds."""
+    """The requests as a source: at once, or with the last day spread over some seconds."""
 
     replayable = True
 
@@ -73,12 +91,14 @@ class DemoSource:
         self._seconds = seconds
 
     def read(self, positions: Positions, event_times: object = None) -> Iterator[Chunk]:
-        table = requests()
-        step = _CHUNK_ROWS if self._seconds else 20 * _CHUNK_ROWS
-        for start in range(positions.get(STREAM, 0), len(table), step):
-            end = min(start + step, len(table))
-            yield Chunk(table[start:end], STREAM, np.arange(start, end), {STREAM: end}, progress=end / len(table))
-            time.sleep(self._seconds * step / len(table))
+        table, start = requests(), positions.get(STREAM, 0)
+        paced = int((table["time"].to_numpy() < np.datetime64(DAY.date())).sum()) if self._seconds else ROWS
+        while start < ROWS:
+            end = min(start + _CHUNK_ROWS, paced) if start < paced else min(start + _PACED_ROWS, ROWS)
+            yield Chunk(table[start:end], STREAM, np.arange(start, end), {STREAM: end}, progress=end / ROWS)
+            if start >= paced:
+                time.sleep(self._seconds * (end - start) / (ROWS - paced))
+            start = end
 
     def committed(self, positions: Positions) -> None:
         pass

@@ -9,10 +9,13 @@ import typer
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from birchstream.app.settings import FIELDS, PANELS, flag, is_secret, kinds_of
+from birchstream.app.settings import FIELDS, PANELS, WHOLE_ITEMS, flag, is_secret, kinds_of
 
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Read options from a file. Flags override it.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+Where = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Only the rows with this value. It may be repeated.")
+]
 
 
 def with_flags(*models: type[BaseModel]) -> Callable[[Callable], Callable]:
@@ -39,6 +42,8 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     metavar = "N" if kinds & {int, float} and str not in kinds else "PATH" if Path in kinds else "TEXT"
     if bool in kinds:
         kind, names = bool, names if field.default is False else f"{names}/--no-{names[2:]}"
+    elif name in WHOLE_ITEMS:
+        kind, metavar = list[str], "TARGET"
     elif kinds & {list, tuple, dict}:
         kind, metavar = list[str], "A=X,B=Y" if dict in kinds else "A,B"
     for choice in (field.annotation, *get_args(field.annotation)):

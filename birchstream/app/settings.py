@@ -17,6 +17,10 @@ from birchstream.options import EngineOptions
 from birchstream_connectors.kafka.options import KafkaOptions
 from birchstream_connectors.options import SourceOptions
 
+HOST, PORT = "127.0.0.1", 8000
+WHOLE_ITEMS = {"alerts"}
+"""The lists whose items may hold commas."""
+
 
 class RunOptions(BaseModel):
     """Where a run happens, and where its results go."""
@@ -24,7 +28,17 @@ class RunOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     store: str | None = Field(None, min_length=1, description="The store's folder. If it exists, the run resumes.")
-    alerts: str | None = Field(None, description="Append alerts as JSON Lines to a file, to - or to a kafka:// topic.")
+    alerts: tuple[str, ...] = Field(
+        (),
+        description="Send alerts to a file, to -, or to a kafka://, http(s)://, slack+https:// or "
+        "alertmanager+http(s):// URL. It may be repeated.",
+    )
+    min_severity: float = Field(0, ge=0, allow_inf_nan=False, description="Send only alerts of at least this severity.")
+    link: str | None = Field(None, description="The dashboard's address, for the link in each alert.")
+    serve: bool = Field(False, description="Also serve the dashboard, until Ctrl-C.")
+    host: str = Field(HOST, description="The dashboard's address. Any but loopback needs BIRCHSTREAM_TOKEN.")
+    port: int = Field(PORT, ge=0, le=65535, description="The dashboard's port; 0 takes a free one.")
+    token: SecretStr | None = Field(None, description="The token that the dashboard requires.")
     labelled: str | None = Field(
         None, description="Add each row with its cluster, score and group to a file, a folder/, - or a kafka:// topic."
     )
@@ -54,9 +68,9 @@ def is_secret(name: str) -> bool:
 def given(flags: dict[str, Any], config: Path | None, *models: type[BaseModel]) -> list[dict[str, Any]]:
     """For each model, only the options that the user set: by a flag, else in the environment, else in the file."""
     options = _from_file(config) if config else {}
-    for name in KafkaOptions.model_fields:
+    for name in (*KafkaOptions.model_fields, "alerts", "token"):
         if value := os.environ.get(f"BIRCHSTREAM_{name.upper()}"):
-            options[name] = value
+            options[name] = value.split() if name in WHOLE_ITEMS else value
     options |= {name: value for name, value in flags.items() if value is not None}
     for name, value in options.items():
         if isinstance(value, str) or flags.get(name) is not None:
@@ -90,7 +104,10 @@ def _structured(name: str, value: Any) -> Any:
     kinds = set(kinds_of(FIELDS[name].annotation))
     if not kinds & {list, tuple, dict}:
         return value
-    items = split([value] if isinstance(value, str) else value)
+    items = [value] if isinstance(value, str) else value
+    if name in WHOLE_ITEMS:
+        return items
+    items = split(items)
     if dict not in kinds:
         return items
     if not all("=" in item for item in items):

@@ -14,6 +14,8 @@ from rich.text import Text
 
 from birchstream.units.digits import number
 
+Rows = list[dict[str, Any]]
+
 _PIPE_WIDTH = 120
 
 

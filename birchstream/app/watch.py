@@ -6,22 +6,22 @@ from typing import Any
 
 import pyarrow as pa
 
-from birchstream.app import reports, startup
+from birchstream.app import startup
 from birchstream.app.labelled import Output, beside
 from birchstream.app.progress import Meter
-from birchstream.app.terminal import err, out
+from birchstream.app.reports import listings
+from birchstream.app.reports.status import roles
+from birchstream.app.terminal import err, out, say
 from birchstream.encoding import WARM_UP_ROWS
 from birchstream.engine import Engine
 from birchstream.errors import StoreError
 from birchstream.query.reader import Store
-from birchstream_connectors import Chunk, Sink, Source
+from birchstream_connectors import Chunk, Source
 
 
 class Watch:
-    def __init__(
-        self, meter: Meter, alerts: Sink | None = None, labelled: Output | None = None, *, stdout_taken: bool = False
-    ) -> None:
-        self._meter, self._alerts, self._labelled = meter, alerts, labelled
+    def __init__(self, meter: Meter, labelled: Output | None = None, *, stdout_taken: bool = False) -> None:
+        self._meter, self._labelled = meter, labelled
         # Only the bar's own console can print around the bar.
         self._console = err if stdout_taken or (meter.live and out.is_terminal) else out
         self._introduced = False
@@ -46,10 +46,7 @@ class Watch:
         return final
 
     def alert(self, alert: dict[str, Any]) -> None:
-        if self._alerts:
-            self._alerts.send([alert])
-            self._alerts.flush()
-        reports.alert(self._console, alert)
+        listings.alert(self._console, alert)
 
     def run_on_dask(self, sources: list[str], store: str, address: str, **settings: Any) -> dict[str, Any]:
         """The arguments are those of `dask_run.run_on_dask`."""
@@ -72,4 +69,6 @@ class Watch:
     def _introduce(self, status: dict[str, Any], *, finished: bool = False) -> None:
         if not self._introduced and status["columns"] and (finished or not status["warming_up"]):
             self._introduced = True
-            reports.roles(err, status["columns"], brief=True)
+            roles(err, status["columns"], brief=True)
+            for remark in status["remarks"]:
+                say(err, remark, "dim")

@@ -6,7 +6,7 @@ from typing import Any
 from birchstream.history.answer import Answer
 from birchstream.units.digits import number
 from birchstream.views import legend
-from birchstream.views.phrases import phrase
+from birchstream.views.phrases import phrase, untold_traits
 
 _MOST_TRAITS = 3
 _TELLING = 0.5
@@ -20,6 +20,7 @@ def profiles(clusters: Answer) -> dict[str, Any]:
         telling = [trait for trait in found[:_MOST_TRAITS] if trait["strength"] >= _TELLING] or found[:1]
         key = legend.key(cluster["id"])
         cluster |= {"label": key["name"], "colour": key["colour"], "traits": telling}
+        cluster["untold"] = untold_traits(cluster["name"], telling)
     return answer
 
 

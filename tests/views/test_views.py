@@ -92,6 +92,23 @@ def test_cutting_the_dendrogram_gives_the_querys_clusters(engine, method):
         assert sorted(sizes) == sorted(engine.clusters(n_clusters=k, method=data["method"]).table["count"].to_pylist())
 
 
+@pytest.mark.parametrize("method", ["kmeans", "cure", "gmm", "bisect"])
+def test_the_dendrograms_branches_are_the_answers_clusters_whatever_the_method(method):
+    rows = np.random.default_rng(5).lognormal(size=(3000, 3))
+    clusters = engine_of(rows, scale="none", max_leaves=300).clusters(n_clusters=5, method=method)
+    data = dendrogram(clusters, 30)
+    linkage, counts = np.array(data["linkage"]), [leaf["count"] for leaf in data["leaves"]]
+    assert hierarchy.is_valid_linkage(linkage)
+    linkage[:, 2] = np.arange(29)
+    sizes = np.bincount(hierarchy.fcluster(linkage, 5, "maxclust"), counts)[1:]
+    assert sorted(sizes) == sorted(clusters.table["count"].to_pylist())
+
+
+def test_a_timeline_keeps_to_the_rows_of_a_value(engine):
+    counts = np.sum([series["counts"] for series in engine.timeline(where={"channel": shops.MARKUP})["series"]])
+    assert counts == pytest.approx((GROUP == 2).sum(), rel=0.01)
+
+
 def test_the_timeline_counts_each_groups_rows_in_each_bar(engine, ids):
     data = engine.timeline()
     assert (data["step"], data["edges"][0], data["edges"][-1]) == ("5m", "2026-03-01T00:00:00Z", "2026-03-01T12:00:00Z")

@@ -1,22 +1,22 @@
 """`birchstream demo`."""
 
 import contextlib
-import importlib
+import os
 import shlex
-import signal
 import tempfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import birchstream
-from birchstream.app import reports
 from birchstream.app.commands import share
+from birchstream.app.commands.run import stopped_by_signals
 from birchstream.app.flags import Config, Json
-from birchstream.app.settings import given
+from birchstream.app.reports import clusters as cluster_report
+from birchstream.app.reports import listings
+from birchstream.app.settings import PORT, given
 from birchstream.app.terminal import counted, err, out, say, show_json
 from birchstream.errors import OptionError
 from birchstream.options import parse
@@ -35,7 +35,7 @@ def demo(
         str | None, typer.Option(metavar="TARGET", help="Only write the stream: to a kafka:// topic, a file or -.")
     ] = None,
     serve: Annotated[bool, typer.Option("--serve", help="Watch it unfold for a minute in the dashboard.")] = False,
-    port: share.Port = share.PORT,
+    port: share.Port = PORT,
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -46,15 +46,14 @@ def demo(
         return _produce(to, parse(SourceOptions, given({}, config, SourceOptions)[0]))
     if config or (serve and json):
         raise OptionError("--config goes only with --to." if config else "--json does not go with --serve.")
-    if serve:
-        importlib.import_module("birchstream.app.server")  # Without its extra, fail before a store is made.
+    from birchstream.app.precompile import share_compiling
+
     _refuse_other_data(store)
-    with contextlib.ExitStack() as stack:
-        if serve:
-            folder = store or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="birchstream-demo-")))
-            _unfold(stack.enter_context(birchstream.Engine(folder, checkpoint_every="1s")), folder, port)
-        else:
-            _tour(stack.enter_context(birchstream.Engine(store)), store, json)
+    share_compiling(None)
+    if serve:
+        return _unfold(store, port)
+    with birchstream.Engine(store) as engine:
+        _tour(engine, store, json)
 
 
 def _tour(engine: "Engine", store: Path | None, json: bool) -> None:
@@ -65,7 +64,7 @@ def _tour(engine: "Engine", store: Path | None, json: bool) -> None:
         say(out)
         say(out, text, "bold cyan")
 
-    say(err if json else out, "A made-up day of requests to a web shop, with no options set.", "bold cyan")
+    say(err if json else out, "Five made-up days of requests to a web shop, with no options set.", "bold cyan")
     _consume(engine, 0.0, threading.Event(), stdout_taken=json)
     morning, afternoon = (engine.clusters(*(f"{DAY:%F}T{edge}" for edge in span)) for span in (_MORNING, _AFTERNOON))
     latest, groups, changes = (
@@ -76,14 +75,16 @@ def _tour(engine: "Engine", store: Path | None, json: bool) -> None:
     if json:
         found = {"clusters": answers.clusters(latest), "window": answers.clusters(morning)}
         return show_json(found | {"anomalies": groups, "diff": changes})
-    heading("The anomaly groups, in the end (birchstream anomalies)")
-    reports.anomalies(out, groups)
-    heading("The clusters of the whole day (birchstream query)")
-    reports.clusters(out, latest)
-    heading(f"Those of {' to '.join(_MORNING)}, from the history alone (birchstream query --start --end)")
-    reports.clusters(out, morning, ["endpoint", "latency_ms"])
+    heading("The incidents, in the end (birchstream anomalies)")
+    listings.anomalies(out, groups)
+    heading("The clusters of all five days (birchstream query)")
+    cluster_report.table(out, latest, [])
+    heading(
+        f"Those of {' to '.join(_MORNING)} on the last day, from the history alone (birchstream query --start --end)"
+    )
+    cluster_report.table(out, morning, ["endpoint", "latency_ms"])
     heading("What had changed by the afternoon (birchstream diff)")
-    reports.diff(out, morning, afternoon, changes)
+    cluster_report.diff(out, morning, afternoon, changes)
     heading("Next")
     if store:
         say(out, f"birchstream serve {shlex.quote(str(store))}")
@@ -101,27 +102,19 @@ def _consume(engine: "Engine", seconds: float, stop: threading.Event, *, stdout_
         Watch(meter, stdout_taken=stdout_taken).run(engine, DemoSource(seconds), stop)
 
 
-def _unfold(engine: "Engine", folder: Path, port: int) -> None:
-    """The server has the main thread, which gets the signals, and the stream runs beside it."""
-    stop = threading.Event()
+def _unfold(store: Path | None, port: int) -> None:
+    from birchstream.app.server import Server
 
-    def stream() -> None:
-        try:
+    with stopped_by_signals() as stop, contextlib.ExitStack() as stack:
+        folder = store or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="birchstream-demo-")))
+        server = Server(folder, port=port, token=os.environ.get("BIRCHSTREAM_TOKEN") or None)
+        stack.callback(server.close)
+        with birchstream.Engine(folder, checkpoint_every="1s") as engine:
+            server.start()
             _consume(engine, _LIVE_SECONDS, stop)
-        except Exception:
-            if not stop.is_set():
-                signal.raise_signal(signal.SIGINT)
-            raise
         if not stop.is_set():
-            say(err, "The day is over. The dashboard stays up until Ctrl-C.")
-
-    with ThreadPoolExecutor(1) as pool:
-        streaming = pool.submit(stream)
-        try:
-            share.serve([folder], port=port)
-        finally:
-            stop.set()
-    streaming.result()
+            say(err, "The stream has ended. The dashboard stays up until Ctrl-C.")
+            stop.wait()
 
 
 def _produce(target: str, options: SourceOptions) -> None:

@@ -35,7 +35,7 @@ def label(
     config: Config = None,
     **flags: Any,
 ) -> None:
-    """Write a source's rows with their cluster and anomaly score. The store does not change.
+    """Write a source's rows with their cluster, anomaly score and templates. The store does not change.
 
     The clusters are the latest, or those that the query options choose.
     """
@@ -53,6 +53,7 @@ def label(
         raise OptionError("follow: label reads a source to its end. To label a live stream, use run --labelled")
     stores, sources = _parted(paths)
     refuse_overwrite(output, sources)
+    _check_format(output, output_format)
     store = birchstream.open(*stores)
     found = store.clusters(start, end, snapshot=snapshot, n_clusters=n_clusters, method=method)
     labeller = store.labeller(found)
@@ -67,6 +68,8 @@ def label(
             troubles.note_unparsed(chunk.rejected)
             if len(chunk.table):
                 labels = labeller(chunk.table)
+                for name, templates in found.encoder.template_columns(chunk.table).items():
+                    labels = labels.append_column(name, templates)
                 sink.write(beside(chunk.table, labels))
                 troubles.note_rows(chunk.table, labels["cluster"])
             meter.advance(len(chunk.table), chunk.progress, chunk.lag)
@@ -74,6 +77,18 @@ def label(
         if not meter.rows:
             sink.write(labeller(pa.table({})))
     say(err, f"Labelled {counted(meter.rows, 'row')} in {meter.seconds:.1f} s.")
+
+
+def _check_format(output: str, output_format: str | None) -> None:
+    from birchstream_connectors.files.formats import FORMATS, extension
+    from birchstream_connectors.sinks.writers import WRITERS
+
+    path = Path(output).expanduser()
+    streamed = output == "-" or output.startswith("kafka://") or path.is_fifo() or path.is_char_device()
+    if not (output_format or streamed or any(extension(output) in FORMATS[name].extensions for name in WRITERS)):
+        raise OptionError(
+            f"cannot write {path.name}: end it in .parquet, .csv, .tsv or .jsonl, or give --output-format"
+        )
 
 
 def _parted(paths: list[str]) -> tuple[list[str], list[str]]:

@@ -9,18 +9,23 @@ import signal
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.console import Console
 
 import birchstream
-from birchstream.app import reports
 from birchstream.app.flags import Config, with_flags
+from birchstream.app.reports.status import accounts
 from birchstream.app.settings import RunOptions, given
 from birchstream.app.terminal import counted, err, out, say, show_json
 from birchstream.errors import OptionError, StoreError
 from birchstream.options import EngineOptions, parse
 from birchstream_connectors.options import SourceOptions
+
+if TYPE_CHECKING:
+    from birchstream.app.server import Server
+    from birchstream.store.outbox import Outbox
 
 
 @with_flags(RunOptions, EngineOptions, SourceOptions)
@@ -39,43 +44,87 @@ def run(
     """
     own, engine_options, source_options = given(flags, config, RunOptions, EngineOptions, SourceOptions)
     targets, reading = parse(RunOptions, own), parse(SourceOptions, source_options)
-    parse(EngineOptions, engine_options)  # A wrong option fails before anything is opened.
-    store = _checked(targets, sources)
-    streams = "-" in (targets.alerts, targets.labelled)
+    n_jobs = parse(EngineOptions, engine_options).n_jobs  # A wrong option fails before anything is opened.
+    store, places = _checked(targets, sources)
+    streams = "-" in places
 
-    with stopped_by_signals() as stop, contextlib.ExitStack() as stack:
+    with stopped_by_signals() as stop, contextlib.ExitStack() as serving:
         from birchstream.app.labelled import open_labelled
+        from birchstream.app.precompile import share_compiling
         from birchstream.app.progress import Meter
         from birchstream.app.watch import Watch
-        from birchstream_connectors import open_sink, open_source
+        from birchstream_connectors import open_source
 
-        source = None if targets.dask else stack.enter_context(contextlib.closing(open_source(sources, reading)))
-        stack.enter_context(_removed_if_useless(Path(store).expanduser(), source is None or source.replayable))
-        engine = stack.enter_context(birchstream.Engine(store, **engine_options)) if source else None
-        # The outputs come after the store's lock, so that a second writer cannot touch them.
-        alerts = stack.enter_context(open_sink(targets.alerts, reading)) if targets.alerts else None
-        if alerts:
-            alerts.send([])  # A file that cannot be written fails now, not at the first alert.
-        labelled = stack.enter_context(open_labelled(targets.labelled, reading)) if targets.labelled else None
-        meter = stack.enter_context(Meter(streams_to_stdout=streams))
-        watch = Watch(meter, alerts, labelled, stdout_taken=streams or json)
-        if engine and source:
-            status = watch.run(engine, source, stop)
-        elif targets.dask:
-            settings = {"engine_options": engine_options, "source_options": source_options}
-            status = watch.run_on_dask(sources, store, targets.dask, stop=stop, shards=targets.shards, **settings)
+        share_compiling(n_jobs)
+        server = serving.enter_context(contextlib.closing(_server(store, targets))) if targets.serve else None
 
-    if json:
-        return show_json(status)
-    console = err if streams else out
-    say(
-        console, f"{'Stopped' if stop.is_set() else 'Done'}: {counted(meter.rows, 'new row')} in {meter.seconds:.1f} s."
+        @contextlib.contextmanager
+        def delivering(outbox: "Outbox") -> Iterator[None]:
+            if server:
+                server.start()
+            with _delivery(outbox, store, targets, server, reading, stop):
+                yield
+
+        with contextlib.ExitStack() as stack:
+            source = None if targets.dask else stack.enter_context(contextlib.closing(open_source(sources, reading)))
+            stack.enter_context(_removed_if_useless(Path(store).expanduser(), source is None or source.replayable))
+            # The outputs come after the store's lock, so that a second writer cannot touch them.
+            if engine := stack.enter_context(birchstream.Engine(store, **engine_options)) if source else None:
+                stack.enter_context(delivering(engine.outbox))
+            labelled = stack.enter_context(open_labelled(targets.labelled, reading)) if targets.labelled else None
+            meter = stack.enter_context(Meter(streams_to_stdout=streams))
+            watch = Watch(meter, labelled, stdout_taken=streams or json)
+            if engine and source:
+                status = watch.run(engine, source, stop)
+            elif targets.dask:
+                settings = {"engine_options": engine_options, "source_options": source_options, "stop": stop}
+                status = watch.run_on_dask(
+                    sources, store, targets.dask, shards=targets.shards, delivering=delivering, **settings
+                )
+        ending = f"{'Stopped' if stop.is_set() else 'Done'}: {counted(meter.rows, 'new row')} in {meter.seconds:.1f} s."
+        show_json(status) if json else _sum_up(err if streams else out, ending, store, status)
+        if server and not stop.is_set():
+            say(err, "The source has ended. The dashboard stays up until Ctrl-C.")
+            stop.wait()
+
+
+def _server(store: str, targets: RunOptions) -> "Server":
+    from birchstream.app.server import Server
+
+    token = targets.token.get_secret_value() if targets.token else None
+    return Server(store, host=targets.host, port=targets.port, token=token)
+
+
+def _delivery(
+    outbox: "Outbox",
+    store: str,
+    targets: RunOptions,
+    server: "Server | None",
+    options: SourceOptions,
+    stop: threading.Event,
+) -> contextlib.AbstractContextManager:
+    if not targets.alerts:
+        return contextlib.nullcontext()
+    from birchstream.alerts import Delivery
+
+    return Delivery(
+        outbox,
+        targets.alerts,
+        min_severity=targets.min_severity,
+        link=targets.link or (server.public_url if server else None),
+        options=options,
+        anomalies=lambda: birchstream.open(store).anomalies(),
+        stop=stop,
     )
-    say(console, f"{store}: {reports.accounts(status)}")
+
+
+def _sum_up(console: Console, ending: str, store: str, status: dict[str, Any]) -> None:
+    say(console, ending)
+    say(console, f"{store}: {accounts(status)}")
     if status["rows_rejected"]:
         say(console, "`birchstream rejected` shows why rows were rejected.", "yellow")
     if status["rows_accepted"]:
-        say(err, f"`birchstream query {shlex.quote(store)}` shows the clusters.", "dim")
+        say(err, f"`birchstream query {shlex.quote(store)}` shows the clusters, and `anomalies` the incidents.", "dim")
 
 
 @contextlib.contextmanager
@@ -112,7 +161,10 @@ def _is_read(file: Path, sources: list[str]) -> bool:
     )
 
 
-def _checked(targets: RunOptions, sources: list[str]) -> str:
+def _checked(targets: RunOptions, sources: list[str]) -> tuple[str, list[str]]:
+    """The store, and the files, topics and URLs that the run writes to."""
+    from birchstream.alerts.targets import Target, page_address
+
     if targets.store is None:
         raise OptionError("Name the store's folder with --store DIR.")
     if Path(targets.store).expanduser().resolve() in (Path(source).expanduser().resolve() for source in sources):
@@ -121,11 +173,16 @@ def _checked(targets: RunOptions, sources: list[str]) -> str:
         raise OptionError("--labelled does not work with --dask. Use `birchstream label` after the run.")
     if targets.shards and not targets.dask:
         raise OptionError("--shards goes only with --dask.")
-    if targets.alerts and targets.alerts == targets.labelled:
+    if targets.link:
+        page_address(targets.link)
+    places = [Target.parse(text).place for text in targets.alerts]
+    if targets.labelled in places:
         raise OptionError("--alerts and --labelled need different targets.")
-    for target in filter(None, (targets.alerts, targets.labelled)):
-        refuse_overwrite(target, sources)
-    return targets.store
+    places += filter(None, [targets.labelled])
+    for place in places:
+        if "://" not in place:
+            refuse_overwrite(place, sources)
+    return targets.store, places
 
 
 @contextlib.contextmanager

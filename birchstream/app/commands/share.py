@@ -6,12 +6,11 @@ from typing import Annotated, Literal
 import typer
 
 import birchstream
-from birchstream.app import reports
 from birchstream.app.commands.read import By, Count, End, Snapshot, Start, Stores
 from birchstream.app.flags import Json
+from birchstream.app.reports.status import accounts
+from birchstream.app.settings import HOST, PORT
 from birchstream.app.terminal import err, out, say, show_json
-
-PORT = 8000
 
 Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on; 0 takes a free one.")]
 Axis = Annotated[str | None, typer.Option(metavar="COLUMN", help="A numeric column for this axis of the map.")]
@@ -38,7 +37,7 @@ def plot(
 
 def serve(
     stores: Stores,
-    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = HOST,
     port: Port = PORT,
     token: Annotated[
         str | None,
@@ -68,4 +67,4 @@ def merge(
     if json:
         show_json(status)
     else:
-        say(out, f"{output}: {reports.accounts(status)}")
+        say(out, f"{output}: {accounts(status)}")

@@ -19,6 +19,9 @@ UPLOAD_SECONDS = 60
 _CHEAP = {"/api/clusters", "/api/status", "/api/snapshots", "/api/changes"}
 """Without parameters these only read what the writer has stored, so they never wait behind a costly query."""
 _UNCACHED = {"/api/state"}
+_FEEDBACK = "/api/mutes", "/api/names"
+"""These never wait either. Their bodies must be small, and say how long they are."""
+MAX_FEEDBACK_BYTES = 64 << 10
 
 
 class Gate:
@@ -37,6 +40,8 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith("/api/") or scope["path"] in _UNCACHED:
             return await self.app(scope, receive, send)
+        if scope["path"].startswith(_FEEDBACK):
+            return await (_unfit(Request(scope)) or self.app)(scope, receive, send)
         answer = await (self._cached(scope) if scope["method"] == "GET" else self._admitted(scope, receive))
         await answer(scope, receive, send)
 
@@ -78,6 +83,14 @@ class Gate:
             return JSONResponse({"detail": f"body: it did not arrive within {UPLOAD_SECONDS} s"}, 408)
         finally:
             self._pending -= 1
+
+
+def _unfit(request: Request) -> Response | None:
+    if "transfer-encoding" in request.headers:
+        return JSONResponse({"detail": "body: send it with a Content-Length"}, 411)
+    if int(request.headers.get("content-length", 0)) > MAX_FEEDBACK_BYTES:
+        return JSONResponse({"detail": f"body: larger than {MAX_FEEDBACK_BYTES >> 10} KiB"}, 413)
+    return None
 
 
 async def _body(request: Request) -> bytes | None:

@@ -48,9 +48,10 @@ class Guard:
                 message = {**message, "headers": [*message["headers"], *added]}
             await send(message)
 
-        await (self._refusal(Headers(scope=scope), public) or self.app)(scope, receive, send_with_headers)
+        await (self._refusal(scope, public) or self.app)(scope, receive, send_with_headers)
 
-    def _refusal(self, headers: Headers, public: bool) -> Response | None:
+    def _refusal(self, scope: Scope, public: bool) -> Response | None:
+        headers = Headers(scope=scope)
         host = _HOST.fullmatch(headers.get("host", ""))
         if self._local and not (host and is_loopback(host[1] or host[2])):
             return JSONResponse({"detail": "Host: this server answers only to localhost and loopback addresses"}, 400)
@@ -64,4 +65,16 @@ class Guard:
         ):
             detail = "Authorization: send the server's token as 'Bearer TOKEN'"
             return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        writes = scope["method"] not in ("GET", "HEAD") and scope["path"] != "/api/predict"
+        if writes and not (self._token or _same_origin(headers)):
+            detail = "A write needs a token, which this server does not have, or must come from its own page"
+            return JSONResponse({"detail": detail}, 403)
         return None
+
+
+def _same_origin(headers: Headers) -> bool:
+    """A browser sets these headers itself. Without TLS it sends only Origin, which names the proxy if there is one."""
+    if site := headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    origin = headers.get("origin", "").partition("://")[2]
+    return bool(origin) and origin in (headers.get("host"), headers.get("x-forwarded-host"))

@@ -13,14 +13,14 @@ from typer.testing import CliRunner
 
 import birchstream
 from birchstream import BirchstreamError, Engine, OptionError
-from birchstream.app import cli
-from birchstream.app.server import Server, gate, watch, workers
+from birchstream.app import cli, health
+from birchstream.app.server import Server, gate, workers
 from birchstream.app.server.api import application
 from tests import shops
 from tests.app.server import troubled
 
 ROUTES = ["clusters", "anomalies", "changes", "snapshots", "status", "state"]
-ROUTES += ["profiles", "map", "dendrogram", "choice", "timeline"]
+ROUTES += ["profiles", "map", "dendrogram", "choice", "timeline", "volume", "incidents", "templates", "series"]
 
 
 def client_of(path, **options):
@@ -65,7 +65,7 @@ def test_the_other_queries(client, shop):
     assert len(client.get("/api/clusters?clusters=4").json()["clusters"]) == 4
 
 
-@pytest.mark.parametrize("command", ["query", "anomalies", "changes", "snapshots", "status"])
+@pytest.mark.parametrize("command", ["query", "anomalies", "changes", "snapshots", "status", "templates", "series"])
 def test_the_json_is_the_command_lines(client, shop, command):
     printed = CliRunner().invoke(cli.app, [command, str(shop), "--json"], catch_exceptions=False).stdout
     assert client.get(f"/api/{command.replace('query', 'clusters')}").json() == json.loads(printed)
@@ -179,7 +179,7 @@ def test_states_and_metrics_follow_the_writer(tmp_path, monkeypatch):
         assert (found["open_anomaly_groups"], found["writer_stalled"]) == (0, 0)
 
         later = time.time() + 600
-        monkeypatch.setattr(watch, "time", type("Later", (), {"time": lambda: later}))
+        monkeypatch.setattr(health, "time", type("Later", (), {"time": lambda: later}))
         assert client.get("/api/state").json()["state"] == "stalled"
         assert metrics(client)["checkpoint_age_seconds"] >= 600
         engine.close()

@@ -1,15 +1,18 @@
-// The top of the hierarchy. Moving the cut asks for that many clusters by the hierarchy's own method.
+// The top of the hierarchy. Moving the cut asks for that many clusters, by the hierarchy's method if it has one.
 
-import { axis, begin, canvas, note, plural, short, tipped } from "./common.js";
+import { ask } from "./address.js";
+import { axis, panelCanvas, tipped } from "./charts.js";
+import { note } from "./dom.js";
+import { plural, short } from "./format.js";
 
 const LEFT = 52, RIGHT = 16, TOP = 18, BOTTOM = 34;
 
-export function drawDendrogram(panel, data, page) {
+export function drawDendrogram(panel, data) {
   const { leaves, linkage } = data;
   if (leaves.length < 2) return note(panel, "Too few leaf entries for a hierarchy.");
   const focused = document.activeElement.matches(".cut");
-  const body = begin(panel, `By ${data.method}. Drag the dashed line for more or fewer clusters.`);
-  const { svg, width, height } = canvas(body, "Dendrogram");
+  const method = data.exact ? `By ${data.method}` : "By ward, within each cluster and then between them";
+  const { svg, width, height } = panelCanvas(panel, `${method}. Drag the dashed line for more or fewer.`, "Dendrogram");
   const floor = height - BOTTOM;
   const x = d3.scalePoint(d3.range(leaves.length), [LEFT, width - RIGHT]).padding(0.6);
   const y = d3.scaleSqrt([0, d3.max(linkage, (merge) => merge[2]) || 1], [floor, TOP]);
@@ -46,14 +49,18 @@ export function drawDendrogram(panel, data, page) {
     cut.attr("transform", `translate(0,${Math.max(TOP - 8, Math.min(floor, pixel))})`).attr("aria-valuenow", (chosen = k));
     label.text(plural(k, "cluster"));
   }
-  const ask = () => page.ask({ n_clusters: chosen, method: data.method });
-  place(within(data.n_clusters));
-  cut.call(d3.drag().on("drag", (event) => place(countAt(event.y), event.y)).on("end", ask)).on("keydown", (event) => {
+  const asBefore = within(data.n_clusters);
+  function settle() {
+    place(chosen);
+    if (chosen !== asBefore) ask({ n_clusters: chosen, ...(data.exact && { method: data.method }), only: null, inside: null });
+  }
+  place(asBefore);
+  cut.call(d3.drag().on("drag", (event) => event.dy && place(countAt(event.y), event.y)).on("end", settle)).on("keydown", (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!step) return;
     event.preventDefault();
     place(within(chosen + step));
-    ask();
+    settle();
   });
   if (focused) cut.node().focus({ preventScroll: true });
 }

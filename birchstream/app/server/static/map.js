@@ -1,18 +1,21 @@
 // The leaf entries in two dimensions. An entry beyond the limits, which is always noise, sits on the edge.
 
-import { axis, begin, canvas, count, note, plural, shown, tipped } from "./common.js";
+import { axis, panelCanvas, tipped } from "./charts.js";
+import { note } from "./dom.js";
+import { count, cut, plural, shown } from "./format.js";
+import { offer } from "./question.js";
 
 const RIGHT = 16, TOP = 8;
 const MOST_NAMES = 120;
 
-export function drawMap(panel, data, page) {
+export function drawMap(panel, data) {
   for (const name of ["x", "y"]) {
-    page.offer(name, [["", `${name}: automatic`], ...data.columns.map((column) => [column, column])]);
+    offer(name, [["", `${name}: automatic`], ...data.columns.map((column) => [column, column])]);
   }
   if (!data.x.length) return note(panel, "Nothing to draw.");
   const drawn = data.x.length < data.entries ? `${count(data.x.length)} of ` : "";
-  const body = begin(panel, `${drawn}${count(data.entries)} leaf entries${data.axes.every((each) => each.column) ? "" : ", far ones pulled in"}`);
-  const { svg, width, height } = canvas(body, "Map of the leaf entries");
+  const caption = `${drawn}${count(data.entries)} leaf entries${data.axes.every((each) => each.column) ? "" : ", far ones pulled in"}`;
+  const { svg, width, height } = panelCanvas(panel, caption, "Map of the leaf entries");
   const left = data.axes[1].column ? 74 : 26, bottom = data.axes[0].column ? 42 : 28;
   const [x, y] = [[left, width - RIGHT], [height - bottom, TOP]].map((range, at) => scale(data.axes[at]).range(range));
   axis(svg, 0, height - bottom, ticked(d3.axisBottom(x), data.axes[0], 80).tickSize(TOP + bottom - height));
@@ -36,7 +39,7 @@ export function drawMap(panel, data, page) {
       const { id, name } = keys.get(data.cluster[entry]);
       return [`${plural(data.count[entry], "row")} of ${id < 0 ? "" : "cluster "}${name}`, ...cells].join("\n");
     })
-    .on("click", (_, entry) => page.reveal(`cluster-${data.cluster[entry]}`));
+    .on("click", (_, entry) => reveal(document.getElementById(`cluster-${data.cluster[entry]}`)));
 
   const names = [];
   for (const [id, entries] of [...groups].filter(([id]) => id >= 0).slice(0, MOST_NAMES)) {
@@ -63,4 +66,8 @@ function ticked(drawn, { column, knee }, gap) {
   return drawn.tickValues(even.map((pixel) => +along.invert(pixel).toPrecision(2))).tickFormat((tick) => shown(tick));
 }
 
-const cut = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+function reveal(row) {
+  if (!row) return;
+  row.open = true;
+  row.scrollIntoView({ block: "nearest" });
+}
