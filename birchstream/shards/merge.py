@@ -183,7 +183,7 @@ class Merged(Checkpoint):
         leaves = replace(reduced(summaries, self._encoder, options["max_leaves"]), method=options["method"])
         wanted = options["n_clusters"]
         wanted = wanted if isinstance(wanted, str) else min(wanted, max(1, len(leaves.features)))
-        return leaves.clustered(wanted, (len(before.ids) or None) if before else None, effort)
+        return leaves.clustered(wanted, (len(before.ids) or None) if before else None, effort, before)
 
 
 def _standing(checkpoint: Checkpoint) -> tuple[bool, bool, int]:
