@@ -8,7 +8,7 @@ from birchstream_connectors.cells import TEXT, as_text
 from birchstream_connectors.json_records import JsonDecoder
 from birchstream_connectors.json_schema import MAP_KEYS
 from birchstream_connectors.limits import MAX_CELLS
-from birchstream_connectors.records import Decoded
+from birchstream_connectors.records import Decoded, concatenated
 from birchstream_connectors.schemas import stack
 
 POINTS = "gauge", "sum", "histogram", "exponentialHistogram", "summary"
@@ -39,10 +39,8 @@ def unbatched(decoded: Decoded, documents: pa.LargeBinaryArray) -> Decoded:
     if len(documents) == 1:
         return Decoded(pa.table({}), rows, decoded.kept, ["an OTLP batch that is malformed, or has no records"])
     # One malformed batch makes a list of the others text too, so it has to be set apart.
-    half = len(documents) // 2
-    first, second = (unbatched(JsonDecoder().decode(part), part) for part in (documents[:half], documents[half:]))
-    kept, bad = np.append(first.kept, second.kept + half), np.append(first.bad, second.bad + half)
-    return Decoded(stack([first.table, second.table]), kept, bad, first.reasons + second.reasons)
+    halves = documents[: len(documents) // 2], documents[len(documents) // 2 :]
+    return concatenated([unbatched(JsonDecoder().decode(half), half) for half in halves], list(map(len, halves)))
 
 
 def _exploded(table: pa.Table, path: tuple[str, ...]) -> tuple[Columns, np.ndarray]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from birchstream_connectors.limits import MAX_RECORD_BYTES, RAW_BYTES
+from birchstream_connectors.schemas import stack
 from birchstream_connectors.source import REJECTED
 
 NOT_UTF8 = "not UTF-8 text; --encoding names another encoding"
@@ -22,6 +23,17 @@ class Decoded(NamedTuple):
     """The indices of the other values."""
     reasons: list[str]
     """Why each of `bad` was refused."""
+
+
+def concatenated(parts: Sequence[Decoded], counts: Sequence[int]) -> Decoded:
+    """The results for consecutive runs of `counts` values, as one."""
+    firsts = np.cumsum(counts) - counts
+    return Decoded(
+        stack([part.table for part in parts]),
+        np.concatenate([part.kept + first for part, first in zip(parts, firsts, strict=True)]),
+        np.concatenate([part.bad + first for part, first in zip(parts, firsts, strict=True)]),
+        [reason for part in parts for reason in part.reasons],
+    )
 
 
 def spans(data: bytes | memoryview | np.ndarray | pa.Buffer, bounds: np.ndarray) -> pa.LargeBinaryArray:

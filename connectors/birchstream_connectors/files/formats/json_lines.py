@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -13,9 +14,12 @@ from birchstream_connectors.files.formats import json_documents
 from birchstream_connectors.files.reading import Piece, Reading
 from birchstream_connectors.files.text import SAMPLE_BYTES, Parsed, Text, line_bounds
 from birchstream_connectors.json_records import CROWDED, REASONS, JsonDecoder
+from birchstream_connectors.limits import MAX_EXPANDED_BYTES
 from birchstream_connectors.otlp import unbatched
-from birchstream_connectors.records import Decoded, spans
+from birchstream_connectors.records import Decoded, concatenated, spans
 
+THREAD_BYTES = 1 << 20
+"""The least that is worth a thread."""
 ONE_DOCUMENT = re.compile(rb"\s*(\[\s*\{|\{\s*\n\s*\")")
 ENVELOPE = re.compile(rb'\s*\{\s*"Records"\s*:\s*\[')
 WHOLE_LINE = re.compile(rb"^\{.*\}\s*\n\{.*\}\s*$", re.MULTILINE)
@@ -64,6 +68,22 @@ def _parse_objects(decoder: JsonDecoder, window: bytes, final: bool) -> Parsed |
 
 def _decoded(decoder: JsonDecoder, documents: pa.LargeBinaryArray) -> tuple[Decoded, int]:
     """As many of the documents as one table has room for, and their number."""
+    threads = min(pa.cpu_count(), documents.nbytes // THREAD_BYTES, len(documents))
+    if threads < 2:
+        return _fitting(decoder, documents)
+    step = -(-len(documents) // threads)
+    shares = [documents[start : start + step] for start in range(0, len(documents), step)]
+    with ThreadPoolExecutor(threads) as pool:
+        parts, counts = zip(*pool.map(partial(_fitting, decoder), shares), strict=True)
+    tables = [part.table for part in parts]
+    # Tables with unlike fields grow when they are joined, by the nulls of all the others' fields.
+    alike = all(table.schema == tables[0].schema for table in tables)
+    if sum(counts) == len(documents) and (alike or threads * sum(one.nbytes for one in tables) < MAX_EXPANDED_BYTES):
+        return concatenated(parts, counts), len(documents)
+    return parts[0], counts[0]
+
+
+def _fitting(decoder: JsonDecoder, documents: pa.LargeBinaryArray) -> tuple[Decoded, int]:
     decoded = decoder.decode(documents)
     while REASONS[CROWDED] in decoded.reasons and len(documents) > 1:
         documents = documents[: (len(documents) + 3) // 4]
