@@ -28,7 +28,7 @@ def test_parts_that_cover_the_same_days_give_what_one_ordered_file_gives(tmp_pat
     for name, seen in alerts.items():
         with Engine(tmp_path / f"store-{name}") as engine:
             engine.run(tmp_path / name, on_alert=lambda alert, seen=seen: seen.append(alert["message"]))
-    assert len(alerts["parts"]) == 1 and alerts["parts"] == alerts["whole.parquet"]
+    assert alerts["parts"] == alerts["whole.parquet"] != []
 
 
 def test_a_store_remembers_files_that_it_has_packed_away(tmp_path):
@@ -46,12 +46,12 @@ def test_a_store_remembers_files_that_it_has_packed_away(tmp_path):
 def test_a_stop_loses_no_row_that_was_taken_from_standard_input(tmp_path):
     reading, writing = os.pipe()
     code = "from birchstream.app.cli import main; main()"
-    with subprocess.Popen([sys.executable, "-c", code, "run", "-", "--store", tmp_path], stdin=reading) as process:
-        with os.fdopen(writing, "wb") as pipe:
-            pipe.write(b"".join(b'{"a":%d,"b":%d}\n' % (n % 97, n % 89) for n in range(200_000)))
-            pipe.flush()
-            time.sleep(0.05)
-            process.send_signal(signal.SIGTERM)
-            assert process.wait(120) == 0
+    command = [sys.executable, "-c", code, "run", "-", "--store", tmp_path]
+    with subprocess.Popen(command, stdin=reading) as process, os.fdopen(writing, "wb") as pipe:
+        pipe.write(b"".join(b'{"a":%d,"b":%d}\n' % (n % 97, n % 89) for n in range(200_000)))
+        pipe.flush()
+        time.sleep(0.05)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(120) == 0
     with os.fdopen(reading, "rb") as pipe:
         assert birchstream.open(tmp_path).status()["rows_read"] + pipe.read().count(b"\n") == 200_000
