@@ -35,15 +35,14 @@ class Like(BaseModel):
         )
 
     def covers(self, group: Group) -> bool:
-        """The same rows, not much worse, and mostly the same symptoms: reasons shift as an incident goes on."""
+        """The same rows with the same symptoms, and not much worse."""
         ours, theirs = set(self.where), _where(group)
         columns = {column for column, _ in ours}
         same_rows = ours == theirs or (
             bool(ours & theirs) and all(column not in columns for column, _ in theirs - ours)
         )
         as_bad = self.severity is None or group["severity"] <= _MUCH_WORSE * self.severity
-        known = [_symptom(reason) in self.symptoms for reason in _main_reasons(group)]
-        return same_rows and as_bad and (all(known) or 2 * sum(known) > len(known))
+        return same_rows and as_bad and all(_symptom(reason) in self.symptoms for reason in _main_reasons(group))
 
 
 class Mute(BaseModel):

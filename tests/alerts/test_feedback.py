@@ -53,7 +53,6 @@ def test_a_mute_silences_only_what_it_covers_whole(store, mutes, fields, silence
     ("fields", "silenced"),
     [
         ({"severity": 4.0, "reasons": [reason(value=700.0)]}, True),
-        ({"reasons": [reason(), reason("cpu"), reason("errors")]}, True),
         ({"severity": 20.0}, False),
         ({"reasons": [reason(value=1.0)]}, False),
         ({"reasons": [reason(), reason("errors")]}, False),
@@ -64,8 +63,7 @@ def test_a_mute_silences_only_what_it_covers_whole(store, mutes, fields, silence
     ],
 )
 def test_the_like_of_an_expected_group_raises_no_alert(store, fields, silenced):
-    expected = closed(1, reasons=[reason(), reason("cpu")])
-    assert str(Feedback(store).expect(expected, note="backup")) == "kind shift, like incident 1, for good (backup)"
+    assert str(Feedback(store).expect(closed(1), note="backup")) == "kind shift, like incident 1, for good (backup)"
     assert is_silenced(store, **fields) == silenced
 
 
