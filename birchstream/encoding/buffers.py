@@ -70,3 +70,12 @@ def last_word(address: int, length: int) -> int:
     for place in range(length):
         found |= byte(address, place) << 8 * place
     return found
+
+
+@inline
+def whole_characters(address: int, length: int, most: int) -> int:
+    """The length of UTF-8 text once it is cut, between two characters, to at most `most` bytes."""
+    stop = min(length, most)
+    while 0 < stop < length and byte(address, stop) >> 6 == 2:
+        stop -= 1
+    return stop

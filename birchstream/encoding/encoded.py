@@ -14,7 +14,7 @@ from birchstream.encoding.event_time import read_times
 from birchstream.encoding.hashing import NULL, Values
 from birchstream.encoding.keys import flag_values, key_values, lines_of
 from birchstream.encoding.late_fields import filled_rows
-from birchstream.encoding.originals import originals
+from birchstream.encoding.originals import Originals
 from birchstream.encoding.privacy import is_ignored
 from birchstream.encoding.scrubbing import scrubbed
 from birchstream.encoding.tables import rows_of
@@ -35,6 +35,7 @@ class Encoded:
 
     def __init__(self, encoder: "Encoder", table: pa.Table, learn: bool, threads: int) -> None:
         self._encoder, self._learn, self.count = encoder, learn, len(table)
+        self._originals: dict[tuple[bool, bool], Originals] = {}
         self.plan, table, self._strays = encoder.opened(table)
         self.values_of = functools.partial(self.plan.values, table)
         self.rows, found, self.nulls = rows.fill(self.plan.prepare(table), self.plan.steps, encoder.width, threads)
@@ -96,14 +97,17 @@ class Encoded:
 
     def originals(self, inputs: np.ndarray, *, vectors: bool = True, context: bool = True) -> pa.Array:
         """Some input rows as JSON text, without ignored columns. Without `context` they may leave in an alert."""
-        encoder = self._encoder
-        hidden = {"ignored", *["vector"] * (not vectors), *["context"] * (not context)}
-        known = [each.name for each in encoder.inputs if each.role not in hidden and each.role != "presence"]
-        names = known + self.plan.unknown if context else known
-        columns = {name: self.values_of(name) for name in names if not is_ignored(name, encoder.options)}
-        always = {name for name in known if "." not in name}
-        shown = originals(columns, inputs, always, encoder.options)
-        return pa.array(shown, pa.string())
+        if (vectors, context) not in self._originals:
+            encoder, hidden = (
+                self._encoder,
+                {"ignored", "presence", *["vector"] * (not vectors), *["context"] * (not context)},
+            )
+            known = [each.name for each in encoder.inputs if each.role not in hidden]
+            names = known + self.plan.unknown if context else known
+            columns = {name: self.values_of(name) for name in names if not is_ignored(name, encoder.options)}
+            always = {name for name in known if "." not in name}
+            self._originals[vectors, context] = Originals(columns, always, encoder.options)
+        return self._originals[vectors, context](inputs)
 
     def _key_values(self, column: Column) -> Values:
         if column.role == "boolean":

@@ -35,14 +35,19 @@ class Values(NamedTuple):
     places: np.ndarray | None
     """Each row's item, if they are not one for one. A null row's is arbitrary."""
     hashes: np.ndarray
+    tidy: bool = False
+    """Whether every item is known to be spelled as its name is."""
 
     def take(self, rows: np.ndarray) -> "Values":
-        return Values(self.items, rows if self.places is None else self.places[rows], self.hashes[rows])
+        return Values(self.items, rows if self.places is None else self.places[rows], self.hashes[rows], self.tidy)
 
     def names(self, rows: np.ndarray) -> list[Any]:
         """The names in some rows, None for a null."""
-        places = rows if self.places is None else self.places[rows]
-        return cells.names(self.items.take(pa.array(places, mask=self.hashes[rows] == NULL))).to_pylist()
+        hashes = self.hashes[rows].tolist()
+        places = dict(zip(hashes, (rows if self.places is None else self.places[rows]).tolist(), strict=True))
+        places.pop(NULL, None)
+        names = _names(self.items.take(pa.array(places.values(), pa.int64())), self.tidy)
+        return list(map(dict(zip(places, names, strict=True)).get, hashes))
 
 
 def hashed(values: pa.Array | pa.ChunkedArray) -> Values:
@@ -54,20 +59,29 @@ def hashed(values: pa.Array | pa.ChunkedArray) -> Values:
         hashes = entries.hashes[places]
         if values.null_count:
             hashes[cells.mask(values.is_null())] = NULL
-        return Values(entries.items, places, hashes)
+        return Values(entries.items, places, hashes, entries.tidy)
     items = values if is_text(values.type) else _text_or_integers(plain(values))
     hashes = np.empty(len(items), np.int64)
-    if _hash(cells_of(items), False, hashes):
+    if some_untidy := _hash(cells_of(items), False, hashes):
         untidy = np.flatnonzero(hashes == _UNTIDY)
         spellings = items.take(untidy).dictionary_encode()
         names, tidy = cells.names(spellings.dictionary), np.empty(len(spellings.dictionary), np.int64)
         _hash(cells_of(names), True, tidy)
         hashes[untidy] = tidy[spellings.indices.to_numpy()]
-    return Values(items, None, hashes)
+    return Values(items, None, hashes, not some_untidy)
 
 
 def hashes_of(names: list[str]) -> np.ndarray:
     return hashed(pa.array(names, pa.string())).hashes
+
+
+def names_in(text: pa.Array) -> list[str]:
+    """As `cells.names` for text without nulls, but quick where there is nothing to tidy."""
+    return _names(text, not _hash(cells_of(text), False, np.empty(len(text), np.int64)))
+
+
+def _names(items: pa.Array, tidy: bool) -> list[str]:
+    return [str(name)[:_LONGEST_NAME] for name in (items if tidy else cells.names(items)).to_pylist()]
 
 
 def _text_or_integers(values: pa.Array) -> pa.Array:

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from birchstream._kernels import simd
 from birchstream._kernels.jit import inline, kernel, readonly
-from birchstream.encoding import cells
-from birchstream.encoding.buffers import Cells, cells_of, last_word, text_at, word
-from birchstream.encoding.hashing import NULL, Values, hashed
+from birchstream.encoding.buffers import Cells, cells_of, last_word, text_at, whole_characters, word
+from birchstream.encoding.hashing import NULL, Values, hashed, names_in
 
 _BUCKETS, _WAYS, _FREQUENT_WAYS = 512, 16, 12
 _RECURS = 4
@@ -64,8 +64,8 @@ class Names:
         matches = (self._facts[buckets, _HASH] == hashes[:, None]) & (hashes != NULL)[:, None]
         known = matches.any(axis=1)
         found = np.full(len(hashes), None, object)
-        found[known] = cells.names(self._spelled(buckets[known], matches[known].argmax(axis=1))).to_pylist()
-        return list(found[which])
+        found[known] = names_in(self._spelled(buckets[known], matches[known].argmax(axis=1)))
+        return found[which].tolist()
 
     def forget_before(self, time: int) -> None:
         buckets, ways = np.nonzero((self._facts[:, _HASH] != NULL) & (self._facts[:, _SEEN] < time))
@@ -106,15 +106,13 @@ class Names:
         self._facts[buckets, :, ways], self._text[ways, buckets] = facts, text
 
     def _spelled(self, buckets: np.ndarray, ways: np.ndarray) -> pa.Array:
-        """Names as their rows wrote them. A long one may be cut inside a character."""
-        entries = zip(self._text[ways, buckets], self._facts[buckets, _LENGTH, ways].tolist(), strict=True)
-        return pa.array(
-            [
-                str(text[0]) if size == _A_NUMBER else text.tobytes()[:size].decode(errors="ignore")
-                for text, size in entries
-            ],
-            pa.string(),
-        )
+        """Names as their rows wrote them."""
+        text, lengths = self._text[ways, buckets], self._facts[buckets, _LENGTH, ways]
+        sizes = np.maximum(lengths, 0)
+        ends, data = np.append(0, np.cumsum(sizes)), text.view(np.uint8)[_used(sizes)]
+        spelled = pa.LargeStringArray.from_buffers(len(sizes), pa.py_buffer(ends), pa.py_buffer(data))
+        numbers = lengths == _A_NUMBER
+        return pc.if_else(numbers, pa.array(text[:, 0]).cast(spelled.type), spelled) if numbers.any() else spelled
 
 
 def _untouched(*shape: int) -> np.ndarray:
@@ -124,7 +122,10 @@ def _untouched(*shape: int) -> np.ndarray:
 
 def _used(lengths: np.ndarray) -> np.ndarray:
     """Which bytes of each entry hold its name."""
-    return np.arange(8 * _NAME_WORDS) < np.where(lengths == _A_NUMBER, 8, lengths)[:, None]
+    return (
+        np.arange(8 * _NAME_WORDS, dtype=np.int16)
+        < np.where(lengths == _A_NUMBER, 8, lengths).astype(np.int16)[:, None]
+    )
 
 
 def _entries(state: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -155,8 +156,8 @@ def _write(text: np.ndarray, to: int, items: Cells, item: int) -> int:
     if not items[4]:
         simd.put(text, to, word(items[3], 8 * (items[0] + item)))
         return _A_NUMBER
-    address, length = text_at(items, item)
-    length = min(length, 8 * _NAME_WORDS)
+    address, whole = text_at(items, item)
+    length = whole_characters(address, whole, 8 * _NAME_WORDS)
     for place in range(length >> 3):
         simd.put(text, to + place, word(address, 8 * place))
     rest = length & 7
