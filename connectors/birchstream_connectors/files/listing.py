@@ -130,10 +130,8 @@ class Listing:
     def _rotated(self, live: Collection[str], since: int) -> Iterator[FileInfo]:
         for folder in {path.rpartition("/")[0] for path in live}:
             for child in self.location.filesystem.get_file_info(FileSelector(folder or "/", allow_not_found=True)):
-                if child.is_file and child.mtime_ns >= since:
-                    names = (pattern.match(child.base_name) for pattern in ROTATIONS)
-                    if any(name and f"{folder}/{name[1]}{name[2]}" in live for name in names):
-                        yield child
+                if child.is_file and child.mtime_ns >= since and any(path in live for path in live_paths(child.path)):
+                    yield child
 
     def _file(self, info: FileInfo, root: str) -> File:
         folders = (folder.partition("=") for folder in info.path[len(root) :].split("/")[:-1])
@@ -206,6 +204,12 @@ class Listing:
             self._notices.give(f"passing over %s: {objection}", self.location.name(path))
         self._verdicts[path] = not objection
         return not objection
+
+
+def live_paths(path: str) -> list[str]:
+    """The logs that this file may have been rotated from, by its name."""
+    folder, _, name = path.rpartition("/")
+    return [f"{folder}/{found[1]}{found[2]}" for pattern in ROTATIONS if (found := pattern.match(name))]
 
 
 def _natural(path: str) -> tuple[list[str | int], str]:

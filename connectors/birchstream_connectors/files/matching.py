@@ -1,7 +1,9 @@
 """Whether a file's content has been read before, under whatever name, and how far."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 from zlib import crc32
 
@@ -10,6 +12,7 @@ from crc32c import crc32c
 from birchstream_connectors.files import samples
 from birchstream_connectors.files.chunks import READ_ERRORS
 from birchstream_connectors.files.content import BLOCK_BYTES, Content, opened
+from birchstream_connectors.files.listing import live_paths
 from birchstream_connectors.files.marks import OLD_BINARY, UNKNOWN, Mark, Marks, lead_of
 from birchstream_connectors.files.text import TAIL_BYTES
 from birchstream_connectors.source import SourceError
@@ -43,12 +46,24 @@ def match(content: Content, marks: Marks, *, watched: bool, shared: bool) -> Mat
     if own and watched and own["bytes"] > WATCHED_CHECK_BYTES and file.size > own["size"] and extends(content, own):
         return Match(own, file.name)
     found = _binary(content, marks, own, shared) if content.binary else _text(content, marks, own)
-    if found.name is None and own and own["rows"] and _was_edited(content, own):
-        raise SourceError(
-            f"{file.name} has changed in the {own['rows']:,} rows that were read, so it is read no further. "
-            "Put it back as it was, or give it another name to have all of it read as new."
-        )
+    for name, mark in _former_selves(content, marks, own) if found.name is None else ():
+        if mark["rows"] and _was_edited(content, mark):
+            where = "" if name == file.name else f" from {name}"
+            raise SourceError(
+                f"{file.name} has changed in the {mark['rows']:,} rows that were read{where}, so it is read no "
+                "further. Put it back as it was, or give it an unrelated name to have all of it read as new."
+            )
     return found
+
+
+def _former_selves(content: Content, marks: Marks, own: Mark | None) -> Iterator[tuple[str, Mark]]:
+    """What the file may be an edited form of: what its name held, or a log that it was rotated from."""
+    if own:
+        yield content.file.name, own
+    if not content.binary and (logs := [path for path in live_paths(content.file.name) if marks.of(path)]):
+        entries, named_mark = marks.with_keys(_keys(content, marks.leads()))
+        alike = map(named_mark, entries["place"][:MOST_LONGER].tolist())
+        yield from islice((pair for pair in alike if pair[0] in logs), 1)
 
 
 def extends(content: Content, mark: Mark) -> bool:

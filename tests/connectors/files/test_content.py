@@ -113,6 +113,25 @@ def test_an_edited_file_is_reported_and_the_others_are_read(tmp_path, edit):
         assert until_quiet(chunks, result) == list(range(103)) and result.chunks[-1].trouble is None
 
 
+def test_an_edited_log_is_not_taken_for_a_new_one_once_it_is_rotated(tmp_path):
+    append(tmp_path / "app.log", lines(range(100)))
+    positions, edited = read(tmp_path).positions, lines([*range(50), *range(51, 100)])
+    (tmp_path / "app.log").write_text(lines([100]))
+    (tmp_path / "app.log.1.gz").write_bytes(gzip.compress(edited.encode()))
+    with pytest.raises(SourceError, match=r"app\.log\.1\.gz has changed in the 100 rows that were read from"):
+        read(tmp_path, positions)
+
+
+def test_a_followed_object_is_read_before_its_line_end(tmp_path):
+    result = Read({})
+    with closing(open_source(tmp_path, SourceOptions(follow=True))) as source:
+        chunks = source.read({})
+        for more, seen in (('{"n":0}\n{"n":1}', 2), ('\n{"n":2,"a":{}', 2), ("}\n", 3)):
+            append(tmp_path / "t.jsonl", more)
+            assert until_quiet(chunks, result) == list(range(seen))
+    assert (result.offsets, result.rejected) == ([1, 2, 3], [])
+
+
 def test_a_damaged_file_is_trouble_once_it_has_settled(tmp_path, monkeypatch):
     monkeypatch.setattr(file_source, "SETTLING_SECONDS", 0)
     (tmp_path / "a.parquet").write_bytes(b"PAR1\x15 and no more")

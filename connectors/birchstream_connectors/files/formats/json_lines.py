@@ -43,6 +43,8 @@ def _is_in_lines(sample: bytes) -> bool:
 
 def _parse_lines(decoder: JsonDecoder, window: bytes, final: bool) -> Parsed | None:
     bounds = line_bounds(window, final)
+    if len(bounds) == 1 and window.endswith(b"}") and json_documents.split(window, False)[1].tolist() == [len(window)]:
+        bounds = line_bounds(window, True)  # a whole object need not wait for a line end that may never come
     if len(bounds) == 1:
         return None
     lines = spans(window, bounds)
