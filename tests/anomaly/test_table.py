@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -9,16 +8,15 @@ import pytest
 
 import birchstream
 from birchstream.anomaly import GROUPS, as_json, join_groups, message
-from birchstream.anomaly.table import as_table
+from birchstream.anomaly.table import as_table, upgraded
 from tests.anomaly.streams import requests, watch
 
 
 def group(number, start, stop, value=3000.0, **changes):
     reason = {"column": "latency", "value": value, "usual": 20.0, "strength": 50.0, "never_seen": False}
-    place = {"latency": [value, value**2, 1.0]} if isinstance(value, float) else {f"category:{value}": [1, 1, 1]}
     times = {"first_seen": start * 60_000_000, "last_seen": stop * 60_000_000}
     told = {"reasons": [reason], "examples": [{"position": "row 3", "row": {"latency": value}}]}
-    return {"id": number, "count": 10.0, "state": "closed", "place": json.dumps(place)} | times | told | changes
+    return upgraded({"id": number, "count": 10.0, "state": "closed", "place": "{}"} | times | told) | changes
 
 
 def test_numbers_and_text_read_back_as_such_from_parquet(tmp_path):
@@ -27,7 +25,7 @@ def test_numbers_and_text_read_back_as_such_from_parquet(tmp_path):
     assert table.schema == GROUPS
     assert [row["reasons"][0]["value"] for row in table.to_pylist()] == [3000.0, "3000"]
     assert as_json(table)[0]["examples"] == [{"position": "row 3", "row": {"latency": 3000.0}}]
-    assert as_json(table)[0]["message"] == "10 events since 00:00: latency 3,000 (usually 20)"
+    assert as_json(table)[0]["message"] == "Unusual rows: latency 3,000 (usually 20); 10 rows since 00:00 UTC"
     assert table.to_pandas()["reasons"][0][0]["column"] == "latency"
 
 
@@ -37,9 +35,16 @@ def test_a_message_is_one_line_of_text():
     assert "a\\nb" in told
 
 
-def test_only_groups_that_overlap_in_time_and_space_are_joined():
+def test_a_message_is_short_and_still_says_where():
+    where = [{"column": f"key{number}", "value": f"{number}" * 500, "share": 1.0} for number in range(5)]
+    told = message(as_table([group(0, 0, 1, where=where)]).to_pylist()[0])
+    assert len(told) <= 300
+    assert all(f"key{number}={number}" in told for number in range(5))
+
+
+def test_only_groups_that_overlap_in_time_and_symptom_are_joined():
     first = as_table([group(0, 10, 20), group(1, 10, 20, "down"), group(2, 100, 110)])
-    second = as_table([group(0, 5, 12, 3200.0, state="open"), group(1, 10, 20, 500.0), group(2, 12, 20, "teapot")])
+    second = as_table([group(0, 5, 12, 3200.0, state="open"), group(1, 10, 20, 5.0), group(2, 12, 20, "teapot")])
     joined = {row["id"]: row for row in as_json(join_groups([first, second]))}
     assert {number: row["count"] for number, row in joined.items()} == {1: 20, 2: 10, 3: 10, 4: 10, 5: 10}
     assert (joined[1]["first_seen"], joined[1]["last_seen"]) == ("1970-01-01T00:05:00Z", "1970-01-01T00:20:00Z")
@@ -50,7 +55,6 @@ def test_only_groups_that_overlap_in_time_and_space_are_joined():
 
 def test_incidents_spread_over_shards_are_reported_once(tmp_path):
     data = requests(np.random.default_rng(0), 30_000)
-    # The shards meet the two new statuses in opposite orders, and so give them different slots.
     data["status"][20_000:22_000:22] = data["status"][20_113:22_000:22] = "down"
     data["status"][20_001:22_000:22] = data["status"][20_114:22_000:22] = "teapot"
     table = pa.table(data)
