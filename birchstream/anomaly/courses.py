@@ -30,15 +30,16 @@ _EXEMPLARS, _SLOTS, _PEAKS = 4 * LANES, 96, 256
 _BLOCK = 32
 """Each peak is the highest novelty of this many rows."""
 _FAST, _SLOW, _MEMORY = 4, 16, 16_384
+_WARY = 700
 _MATURE = 10
 """An exemplar explains later states from this age on."""
-_NEW = 0.03
+_NEW = 0.04
 """The share of states that become exemplars."""
 _NOISE = (1.0, (2 * _SLOW - 1) ** -0.5, (2 * _FAST - 1) ** -0.5, 1.0)
 """What is left of white noise in each view."""
 _BYTES = 2**24
 
-COURSE = record("rows slot slot_rows blocks frozen calm settled", "radius peak level held")
+COURSE = record("rows slot slot_rows blocks frozen calm settled", "radius peak level held wary")
 """From row `calm` until row `frozen` a severe signal is not learned. Until row `settled` a new normal is."""
 
 
@@ -92,16 +93,16 @@ class Courses(NamedTuple):
 def novelty(courses: Courses, rules: Rules, number: int, row: np.ndarray, time: int) -> float:
     """Take a series' next row, and return its novelty over the series' threshold.
 
-    That is below 1 if noise explains it. The more series there are, the more noise does.
+    That is below 1 if noise explains it. The more series and measures there are, the more noise does.
     """
     facts, planes, ages = courses.facts[number], courses.planes[number], courses.ages[number]
     _advance(courses, rules, number, row, time)
     now, measures = facts["rows"], len(row)
     if now % _SLOW == 0:
         for view in range(VIEWS):
-            weight = 1.5 if view == VALUE else rules.trend if view == TREND else 1.0
+            weight = 1.2 if view == VALUE else rules.trend if view == TREND else 1.0
             for measure in range(measures):
-                floor = 1e-4 * planes[VARIANCE, VALUE, measure] + 1e-12
+                floor = 0.01 * planes[VARIANCE, VALUE, measure] + 1e-12
                 planes[GAIN, view, measure] = weight / math.sqrt(planes[VARIANCE, view, measure] + floor)
     _search(courses, number)
     nearest = mature = -1
@@ -169,6 +170,7 @@ def _advance(courses: Courses, rules: Rules, number: int, row: np.ndarray, time:
             planes[OTHER, SLOT_SUM, measure] = 0.0
         facts["slot_rows"] = 0
     facts["slot"] = slot
+    facts["wary"] *= 1 - 1 / _WARY
     facts["slot_rows"] += 1
     facts["rows"] += 1
     state, other, profile = planes[STATE], planes[OTHER], profiles[slot]
@@ -243,7 +245,7 @@ def _distance(courses: Courses, number: int, exemplar: int) -> float:
 @helper
 def _within_noise(courses: Courses, rules: Rules, number: int, exemplar: int) -> bool:
     variance = courses.planes[number, VARIANCE]
-    deviations = rules.noise * (1 + math.log(courses.used[0]) / 6) / rules.sensitivity
+    deviations = rules.noise * (1 + math.log(courses.used[0] * variance.shape[1]) / 6) / rules.sensitivity
     for measure in range(variance.shape[1]):
         noise = math.sqrt(min(variance[VALUE, measure], variance[CHANGE, measure])) + 1e-6
         for view in range(VIEWS):
@@ -273,4 +275,4 @@ def _learn_peak(courses: Courses, number: int, distance: float) -> None:
     peaks[0, place], peaks[1, place] = facts["peak"], facts["blocks"] % _PEAKS
     facts["peak"] = 0.0
     facts["blocks"] += 1
-    facts["level"] = peaks[0, count * 4 // 5] * (1 + 1 / count) + 0.03
+    facts["level"] = peaks[0, count * 4 // 5] * (1 + 1 / count) + 0.15

@@ -1,7 +1,6 @@
 """Judging single rows: which are flagged, what a renewed baseline may learn, and when to renew it."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
@@ -52,11 +51,14 @@ class Flags:
         """For each flag, whether its rows have been an incident, and so are kept out of the baseline."""
         self.renewals = Renewals()
 
-    def calibrate(self, leaves: Features, scale: np.ndarray, rows_seen: int) -> None:
+    def calibrate(self, leaves: Features, scale: np.ndarray, rows_seen: int, rising: np.ndarray) -> None:
+        """Renew the baseline, without the entries whose flag is held, or `rising` towards an incident."""
+        held = self.held.copy()
+        held[rising] = 1
         if not hasattr(self, "baseline"):
             self._weighed[:] = leaves.weight.sum(), rows_seen
-        elif self.held.any():
-            usual = self.held[self._judge(readonly(leaves.centres), leaves.has_nulls, 1.0, 0.0)[1]] == 0
+        elif held.any():
+            usual = held[self._judge(readonly(leaves.centres), leaves.has_nulls, 1.0, 0.0)[1]] == 0
             leaves = leaves[usual] if usual.any() else leaves
         rows = float(min(max(leaves.weight.sum() * self._weighed[1] / self._weighed[0], len(leaves)), rows_seen))
         fewest = max(3.0, _RAREST_CELL * rows) if rows >= 200 else 0.0
@@ -78,13 +80,12 @@ class Flags:
         self.held[flag], self.renewals.renewal = 0, self.renewals.check
 
     def check(self, drifts: bool) -> None:
-        """Decide whether a renewal is due, if the stream is at a check. Only rows that are flagged need it `drifts`."""
+        """Decide, at a check, whether a renewal is due. `drifts` is false for a stream that makes no use of flags."""
         plan = self.renewals
-        if plan.rows == plan.check:
-            plan.tail = plan.tail or max(float(self._tail[0]), _LEAST_EXCESS / 4)
-            plan.due = plan.rows >= plan.renewal or bool(drifts and self._tail[0] > 2 * plan.tail)
-            if not plan.due:
-                self._plan()
+        plan.tail = plan.tail or max(float(self._tail[0]), _LEAST_EXCESS / 4)
+        plan.due = plan.rows >= plan.renewal or bool(drifts and self._tail[0] > 2 * plan.tail)
+        if not plan.due:
+            self._plan()
 
     def state(self) -> dict[str, Any]:
         arrays = {"tail": self._tail.copy(), "weighed": self._weighed.copy(), "held": self.held.copy()}
@@ -134,7 +135,7 @@ def _flag(
 ) -> None:
     """Flag the rows past the limit, and take their cells away. The others move the limit.
 
-    The blame goes to the first slot that is past the limit by itself, so that like rows agree, or else to the furthest.
+    The blame goes to the first slot that is at least half as far off as any, so that like rows agree.
     """
     high = tail[0]
     for row in range(len(rows)):
@@ -142,10 +143,10 @@ def _flag(
         if excess[row] <= limit:
             high = max(high * (1 + pace * ((excess[row] > high) - _TAIL)), 1.0)
             continue
-        worst = 0.0
-        for slot in range(rows.shape[1]):
-            z = (rows[row, slot] - cells[nearest[row], MEAN, slot]) * cells[nearest[row], SHARPNESS, slot]
-            if worst < math.sqrt(limit) and abs(z) > worst:
-                worst, flags[row] = abs(z), slot_flags[slot, as_index(z > 0)]
+        worst, cell = 0.0, cells[nearest[row]]
+        for slot in range(rows.shape[1] - 1, -1, -1):
+            z = (rows[row, slot] - cell[MEAN, slot]) * cell[SHARPNESS, slot]
+            if abs(z) > worst / 2:
+                worst, flags[row] = max(worst, abs(z)), slot_flags[slot, as_index(z > 0)]
         nearest[row] = -1
     tail[0] = high

@@ -25,12 +25,14 @@ _FADING = 0.9
 
 
 @kernel
-def follow(arrays: Arrays, courses: Courses, rules: Rules, rows: tuple, start: int, until: int, out: tuple) -> int:
+def follow(
+    arrays: Arrays, courses: Courses | None, rules: Rules, rows: tuple, start: int, until: int, out: tuple
+) -> int:
     """Follow the rows from `start` on, and stop early when signals have begun or ended. Returns the next row.
 
     `rows` has their encoded values, the slots of the measures, the measures in the user's units, the keys, the flags,
     the weights and the times. `out` gets each row's series, its strangeness in them, and its group. With no rows,
-    time passes up to `until`.
+    time passes up to `until`. A stream of events has no `courses`, and then their code is not even compiled.
     """
     values, slots, raw, keys, flags, weights, times = rows
     found, context, group = out
@@ -59,7 +61,7 @@ def follow(arrays: Arrays, courses: Courses, rules: Rules, rows: tuple, start: i
             series = arrays.series[number]
             _count(arrays, number, ours, time, weights[row])
             furthest = _add_measures(arrays.moments[number], values[row], slots) if key != at.FLAGGED else 0.0
-            if key == tally["reporter"] and _has_course(courses, series):
+            if courses is not None and key == tally["reporter"] and _has_course(courses, series):
                 strangeness = _judge_course(arrays, courses, rules, number, raw[row], time)
             elif tally["reporter"] == NOBODY and key != at.STREAM and furthest > _FURTHEST:
                 strangeness = max(strangeness, math.log(furthest / _FURTHEST))
@@ -191,7 +193,10 @@ def _judge_course(arrays: Arrays, courses: Courses, rules: Rules, number: int, r
     ratio = course.novelty(courses, rules, series["course"], row, time)
     facts["held"] = max(ratio, _FADING * facts["held"])
     ratio *= rules.sensitivity * (facts["rows"] > facts["settled"])
+    if calm:
+        ratio /= 1 + facts["wary"]
     if ratio > 1 and calm:
+        facts["wary"] += rules.wariness
         watches.begin(arrays, number, at.COURSE)
         watches.raise_signal(arrays, number, watch)
         watch["limit"] = 1.0

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from birchstream.anomaly import arrays as at
-from birchstream.anomaly.signals import Signal
+from birchstream.anomaly.signals import TOGETHER, Signal
 from birchstream.anomaly.table import MOST_EXAMPLES, MOST_REASONS, MOST_WHERE
 
 MOST_ROWS = 200
@@ -29,15 +29,21 @@ class Group:
             return signal.evidence * (0.5 if signal.flagged else 0.8 if signal.broad else 1.0)
 
         lead, *others = sorted(self.signals, key=fit, reverse=True)
+        if lead.watch > at.COURSE:  # A mean that is moved by rows of an unusual kind is best told as those rows.
+            parts = [
+                each for each in others if each.rare and (lead.broad or (not each.flagged and each.share_in(lead)))
+            ]
+            lead = next((each for each in parts if 4 * each.count >= lead.count), lead)
         cover = {lead.series: lead}
         for other in others:
-            if (other.column, other.flagged) == (lead.column, lead.flagged) and other.symptoms & lead.symptoms:
+            if (other.column, other.flagged) == (lead.column, lead.flagged) and other.is_like(lead):
                 cover.setdefault(other.series, other)
         return list(cover.values())
 
     def takes(self, signal: Signal, tick: int) -> bool:
         """Whether a new signal is of this incident: it overlaps in time, and shares its rows or its symptom."""
-        if any(other.series == signal.series and other.live and not other.broad for other in self.signals):
+        same = [other for other in self.signals if other.series == signal.series and other.live and not other.broad]
+        if same and self.alerted and not signal.broad:
             return signal.onset <= max(other.rise for other in self.signals) + 2 or signal.watch > at.DROP
         others = self.cover() + [other for other in self.signals if not other.broad]
         return any(signal.onset <= other.rise + 2 and _related(signal, other, tick) for other in others)
@@ -45,7 +51,7 @@ class Group:
     def likeness(self, signal: Signal) -> tuple[bool, bool]:
         """For choosing among the groups that would take a signal."""
         same_rows = any(other.series == signal.series and not other.broad for other in self.signals)
-        return same_rows, bool(signal.symptoms & self.cover()[0].symptoms)
+        return same_rows, signal.is_like(self.cover()[0])
 
     def replaced(self) -> set[str]:
         """The keys in which a new value has taken the place of an old one, as a version does at a deploy."""
@@ -103,15 +109,19 @@ class Group:
         return [{"column": column, "value": name, "share": round(share, 3)} for (column, name), share in where]
 
 
+def _together(signal: Signal, other: Signal, tick: int) -> bool:
+    """The longer a signal took to be raised, the less sure is its onset."""
+    return abs(signal.onset - other.onset) <= TOGETHER + (tick - max(signal.onset, other.onset)) / 2
+
+
 def _related(signal: Signal, other: Signal, tick: int) -> bool:
-    alike = bool(signal.symptoms & other.symptoms)
-    together = abs(signal.onset - other.onset) <= 3 + (tick - min(signal.onset, other.onset)) / 4
+    alike, together = signal.is_like(other), _together(signal, other, tick)
     if together and signal.column == other.column is not None and {signal.watch, other.watch} == {at.SURGE, at.DROP}:
         return True
     if signal.broad or other.broad:
         # More or fewer rows of one kind also move the means of the whole.
-        return alike or (together and max(signal.watch, other.watch) > at.COURSE) or signal.series == other.series
-    if max(signal.share_in(other), other.share_in(signal)) >= (0.1 if alike else 0.5):
+        return alike or (together and max(signal.watch, other.watch) > at.COURSE)
+    if max(signal.share_in(other), other.share_in(signal)) >= (0.1 if alike else 0.5) and (alike or together):
         return True
     # Two new values at once are two stories, unless they have one source.
     if signal.rare and other.rare and not signal.flagged:

@@ -81,10 +81,8 @@ class Monitor:
 
     def calibrate(self, leaves: Features, scale: np.ndarray, rows_seen: int) -> None:
         """Freeze a new baseline from the leaf entries of all `rows_seen` rows so far."""
-        self._flags.calibrate(leaves, scale, rows_seen)
+        self._flags.calibrate(leaves, scale, rows_seen, self._tracker.rising_flags(self.rules))
         self._tracker.tally["rows"] = rows_seen
-        if not self._ledger.open and (length := self._tracker.better_tick()):
-            self._tracker.restart(length)
 
     def horizon(self) -> int:
         """How many more rows may be judged before `due` must be asked."""
@@ -114,7 +112,9 @@ class Monitor:
         context, group = self._follow(batch, flags, rules)
         events = bool(self._tracker.tally["reporter"] == at.NOBODY)
         score = score + context if events else np.where(context > 0, _blend(score, context), score)
-        self._flags.check(drifts=events)
+        if not self.horizon():
+            self._flags.check(drifts=events)
+            self._check_tick()
         return Verdict(score, group, cell, self._take_alerts())
 
     def idle(self, until: int) -> list[dict[str, Any]]:
@@ -124,7 +124,7 @@ class Monitor:
         rows = self._rows(nothing, nothing, none[None], none, np.zeros(0), none)
         while tracker.tally["timed"] and 0 < tracker.ticks["length"] <= until - tracker.ticks["start"]:
             before = tracker.arrays.state()
-            follow(tracker.arrays, tracker.courses, self._rules(), rows, 0, int(until), self._outputs(0))
+            follow(tracker.arrays, tracker.active_courses, self._rules(), rows, 0, int(until), self._outputs(0))
             if not tracker.tally["news"]:
                 tracker.arrays.load(before)
                 break
@@ -223,7 +223,7 @@ class Monitor:
         piece = ledger.recent.add(batch, first, flags)
         while done < len(batch):
             start, births = done, tracker.tally["births"]
-            done = follow(tracker.arrays, tracker.courses, rules, rows, start, 0, out)
+            done = follow(tracker.arrays, tracker.active_courses, rules, rows, start, 0, out)
             if tracker.tally["births"] > births:
                 tracker.name_newborns(batch, first, start)
             ledger.keep_rows(piece, start, group[start:done])
@@ -236,6 +236,13 @@ class Monitor:
         for recorder in self._recorders:
             recorder.add(batch, (raw, *(rows[part] for part in (3, 5, 6))), found)
         return context, group
+
+    def _check_tick(self) -> None:
+        if length := self._tracker.better_tick():
+            for group in list(self._ledger.open):
+                group.lasted = True
+                self._ledger.close(group, int(self._tracker.arrays.series[at.STREAM]["last"]))
+            self._tracker.restart(length)
 
     def _hold(self, flag: int, held: bool) -> None:
         if held:

@@ -26,11 +26,13 @@ class Rules(NamedTuple):
     dispersion: float = 1.0
     """Whether evidence about a rate is weighed by how bursty the series is."""
 
-    novelty: float = 1.6
+    novelty: float = 1.3
     """A metric's state must be this many times as far from its past states as the usual peak."""
     noise: float = 2.5
     """It must also differ from them by this many deviations of the noise in some measure."""
-    trend: float = 0.7
+    wariness: float = 0.4
+    """Each signal raises that threshold by this share, which fades over some hundreds of rows."""
+    trend: float = 0.8
     """The weight of a metric's running mean in its state."""
 
     joining: float = 1.0

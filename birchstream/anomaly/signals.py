@@ -16,6 +16,8 @@ from birchstream.encoding.columns import Column
 from birchstream.units.times import SECOND
 
 Reason = dict[str, Any]
+TOGETHER = 3
+"""Onsets within this many ticks are taken for the same moment."""
 _STRONGEST = 1000.0
 _BROAD = 0.8
 """A value that has more than this share of the stream says little about whose rows they are."""
@@ -33,6 +35,8 @@ class Signal:
     within: list[dict[str, Any]]
     """The values that its rows have: `column`, `hash`, `name`, their `share` of these rows and their `usual` share."""
     reasons: list[Reason] = dataclasses.field(default_factory=list)
+    place: list[float] = dataclasses.field(default_factory=list)
+    """For flagged rows, their median in the stream's deviations."""
     kind: str = "shift"
     rare: bool = False
     """Whether it is a surge of rows that hardly ever come."""
@@ -58,6 +62,11 @@ class Signal:
             return {(self.watch,)}
         return {(r["column"], r["of"], r["of"] == "distance" or r["value"] > r["usual"]) for r in self.reasons}
 
+    def is_like(self, other: "Signal") -> bool:
+        """Whether two signals show the same symptom or, for flagged rows, lie in the same place."""
+        near = 0 < len(self.place) == len(other.place) and np.abs(np.subtract(self.place, other.place)).max() < 1
+        return bool(near or self.symptoms & other.symptoms)
+
     def share_in(self, other: "Signal") -> float:
         """The share of its rows that are in the other's series."""
         if self.series == other.series:
@@ -78,9 +87,10 @@ def new_signal(
 ) -> Signal:
     """The signal of a watch that has just been raised. `rows` are its series' recent rows since the onset."""
     series = tracker.arrays.series[number]
-    broad = series["key"] == at.STREAM or (series["key"] != at.FLAGGED and series["share"] > _BROAD)
+    onset = int(tracker.arrays.watches[number, which]["onset"])
+    broad = series["key"] == at.STREAM or (series["key"] != at.FLAGGED and _share(tracker, number, onset) > _BROAD)
     about = tracker.keys[series["key"]], int(series["hash"]), tracker.names[number], bool(broad)
-    signal = Signal(number, which, *about, _within(tracker, number, [] if which == at.DROP else rows))
+    signal = Signal(number, which, *about, _within(tracker, number, onset, [] if which == at.DROP else rows))
     if signal.flagged and rows:
         signal.reasons = _of_flagged(
             tracker, columns, signal, np.concatenate([piece.values[some] for piece, some in rows])
@@ -182,7 +192,8 @@ def _of_flagged(tracker: Tracker, columns: list[Column], signal: Signal, values:
     ordered = np.sort(values[:, tracker.slots], axis=0)
     middle = ordered[np.count_nonzero(~np.isnan(ordered), axis=0) // 2 % len(ordered), np.arange(len(tracker.slots))]
     z, own = np.nan_to_num(np.abs(middle - moments["mean"]) * moments["gain"]), tracker.measures.index(blamed)
-    reasons = []
+    whole = tracker.arrays.moments[at.STREAM]
+    signal.place, reasons = np.nan_to_num((middle - whole["mean"]) * whole["gain"]).tolist(), []
     for measure in [each for each in np.argsort(-z, kind="stable").tolist() if each == own or z[each] > 4]:
         column = tracker.measures[measure]
         value, usual = column.restore(np.array([middle[measure], moments["mean"][measure]]))
@@ -190,7 +201,15 @@ def _of_flagged(tracker: Tracker, columns: list[Column], signal: Signal, values:
     return reasons[:MOST_REASONS]
 
 
-def _within(tracker: Tracker, number: int, rows: list[tuple[Piece, np.ndarray]]) -> list[dict[str, Any]]:
+def _share(tracker: Tracker, number: int, onset: int) -> float:
+    """A series' share of the stream before tick `onset`, counting a surge that was already under way."""
+    series, surge = tracker.arrays.series, tracker.arrays.watches[number, at.SURGE]
+    if surge["state"] != at.CALM and surge["onset"] + TOGETHER < onset:
+        return float(surge["peak_observed"] / surge["peak_ticks"] / max(series[at.STREAM]["level"], 1e-9))
+    return float(series[number]["share"])
+
+
+def _within(tracker: Tracker, number: int, onset: int, rows: list[tuple[Piece, np.ndarray]]) -> list[dict[str, Any]]:
     """From the rows since the onset or, if there are few, from the series' earlier ones."""
     arrays, series = tracker.arrays, tracker.arrays.series
     if (total := sum(len(some) for _, some in rows)) >= 4:
@@ -203,7 +222,7 @@ def _within(tracker: Tracker, number: int, rows: list[tuple[Piece, np.ndarray]])
         (used, counts), total = np.unique(seen[right], return_counts=True), len(seen)
     return [
         {"series": other, "column": tracker.keys[series[other]["key"]], "hash": int(series[other]["hash"])}
-        | {"name": tracker.names[other], "share": count / total, "usual": float(series[other]["share"])}
+        | {"name": tracker.names[other], "share": count / total, "usual": _share(tracker, other, onset)}
         for count, other in sorted(zip(counts.tolist(), used.tolist(), strict=True), reverse=True)
         if count >= 0.1 * total and other not in (number, at.STREAM)
     ]

@@ -10,10 +10,12 @@ from birchstream._kernels.jit import kernel, readonly
 from birchstream.anomaly import arrays as at
 from birchstream.anomaly.arrays import FIRST_KEY, NOBODY, Arrays
 from birchstream.anomaly.courses import Courses
+from birchstream.anomaly.rules import Rules
 from birchstream.anomaly.ticks import ROWS_IN_A_TICK, UNTIMED_TICK, choose_tick, round_tick
 from birchstream.anomaly.watches import FEWEST
 from birchstream.encoding.batch import Batch
 from birchstream.encoding.encoder import Encoder
+from birchstream.units.times import HOUR
 
 MOST_MEASURES = 128
 """Series have the first so many numeric columns. Rows are judged on all."""
@@ -68,6 +70,10 @@ class Tracker:
         size = np.where(high > low, high - low, np.where((high == low) & (high != 0), np.abs(high), 1.0))
         self.courses = Courses.empty(1 / size, 1 if self.tally["reporter"] == at.STREAM else len(self.arrays.series))
 
+    @property
+    def active_courses(self) -> Courses | None:
+        return self.courses if len(self.courses.facts) else None
+
     def raw(self, batch: Batch) -> np.ndarray:
         """The rows' measures in the user's units."""
         raw = np.empty((len(batch), len(self.slots)))
@@ -107,10 +113,19 @@ class Tracker:
         watch["sum"] = watch["peak"] = 0.0
         series["signals"] -= 1
 
+    def rising_flags(self, rules: Rules) -> np.ndarray:
+        """The flags whose rows have begun to surge."""
+        used = self.arrays.used[self.arrays.series["key"][self.arrays.used] == at.FLAGGED]
+        return self.arrays.series["hash"][used[self.arrays.watches["sum"][used, at.SURGE] > rules.evidence / 4]]
+
     def better_tick(self) -> int | None:
         """Another tick, if the rate of events has moved far from the one that this was chosen for."""
         level, length = self.arrays.series[at.STREAM]["level"], self.ticks["length"]
-        if not self.tally["timed"] or self.tally["reporter"] != NOBODY or self.ticks["number"] < 4 or level <= 0:
+        surge = self.arrays.watches[at.STREAM, at.SURGE]
+        if surge["state"] != at.CALM and surge["peak_ticks"] * length >= 6 * HOUR:
+            level = surge["peak_observed"] / surge["peak_ticks"]
+        age = self.ticks["number"] - self.arrays.keys[at.STREAM]["born_tick"]
+        if not self.tally["timed"] or self.tally["reporter"] != NOBODY or age < 4 or level <= 0:
             return None
         better = round_tick(max(length * ROWS_IN_A_TICK / level, self.ticks["grain"]))
         return better if not 1 / 20 < better / length < 20 else None

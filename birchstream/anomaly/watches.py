@@ -119,8 +119,10 @@ def _add(arrays: Arrays, rules: Rules, number: int, which: int, step: float, obs
     if calm and watch["sum"] == 0:
         begin(arrays, number, which)
     # A signal's sum stays near its peak, so that a relapse is the same signal.
-    # If such rows hardly ever come, each one is a relapse.
-    unheard_of = not calm and which == at.SURGE and series["level"] * rules.quiet < _RARE
+    # If a value hardly ever comes, each of its rows is a relapse.
+    unheard_of = (
+        not calm and which == at.SURGE and series["key"] != at.FLAGGED and series["level"] * rules.quiet < _RARE
+    )
     watch["sum"] = max(watch["sum"] + step, 0.0 if calm else watch["peak"] - watch["limit"] / 2 * (not unheard_of))
     if watch["sum"] > watch["peak"]:
         _note_peak(arrays, number, which, watch["sum"], observed, expected)
@@ -270,8 +272,9 @@ def turn_hour(arrays: Arrays, number: int, old: int, new: int) -> None:
         rate = 1 + series["hour_rows"] / series["hour_ticks"]
         daily, weekly = old % at.DAY_HOURS, at.DAY_HOURS + old % at.WEEK_HOURS
         usual = cycle[daily] if cycle[daily] else (1 + series["level"] if series["signals"] else rate)
+        rate = min(rate, 3 * usual) if series["signals"] else rate
         cycle[weekly] = 0.25 * (cycle[weekly] if cycle[weekly] else usual) + 0.75 * rate
-        cycle[daily] = 0.75 * usual + 0.25 * (min(rate, 3 * usual) if series["signals"] else rate)
+        cycle[daily] = 0.75 * usual + 0.25 * rate
     series["hour_rows"] = series["hour_ticks"] = series["high"] = 0.0
     series["low"] = np.inf
     for hour in range(new - (length < HOUR), new + 1 + (length < HOUR)):

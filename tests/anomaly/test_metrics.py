@@ -33,7 +33,8 @@ def test_an_idle_host_that_is_pegged_is_named(random):
     run = watch(data)
     (alert,), (group,) = run.alerts, run.groups
     assert (where(alert), alert["kind"], hour_of(alert["opened_at"])) == ({"host": "h042"}, "shift", 50)
-    assert alert["message"].startswith("Shift in host=h042: cpu 99 (usually 1")
+    assert alert["message"].startswith("Shift in host=h042: cpu 99 (usually ")
+    assert alert["reasons"][0]["usual"] == pytest.approx(1, rel=0.1)
     assert (group["state"], group["count"]) == ("closed", pytest.approx(144, rel=0.2))
     assert run.score[pegged].min() > np.quantile(run.score[10_000:][~idle[10_000:]], 0.999)
 

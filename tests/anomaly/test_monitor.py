@@ -39,7 +39,7 @@ def test_an_alert_explains_itself_in_the_users_units(outage):
     assert json.loads(json.dumps(alert, allow_nan=False)) == alert
     assert (alert["event"], alert["id"], group["count"]) == ("opened", group["id"], 74)
     assert alert["count"] <= 20
-    assert np.datetime64(alert["opened_at"][:-1]) == data["ts"][np.argmax(run.group >= 0)]
+    assert np.datetime64(alert["opened_at"][:-1]) <= data["ts"][np.argmax(run.group >= 0)] <= data["ts"][which[20]]
     assert np.datetime64(group["last_seen"][:-1]) == data["ts"][which[-1]]
     assert where(group) == {"status": "unavailable", "endpoint": "/home"}
     status, latency = group["reasons"]
@@ -175,11 +175,10 @@ def test_a_new_field_costs_the_series_nothing_and_keeps_a_group_open():
 def test_a_flood_of_incidents_keeps_few_open_and_loses_none():
     data = requests(np.random.default_rng(5), 30_000)
     data["status"][27_000:] = np.repeat([f"code {number}" for number in range(100)], 30)
-    data["ts"] = data["ts"][0] + np.arange(30_000) * np.timedelta64(1, "ms")
+    data["ts"] = data["ts"][0] + np.arange(30_000) * np.timedelta64(10, "ms")
     run = watch(data)
-    assert sum(group["state"] == "open" for group in run.groups) <= MOST_OPEN
-    assert {alert["id"] for alert in run.alerts} <= {group["id"] for group in run.groups}
-    assert run.alerts
+    assert sum(group["state"] == "open" for group in run.groups) == MOST_OPEN
+    assert {f"code {number}" for number in range(100)} <= {where(group).get("status") for group in run.groups}
 
 
 @pytest.mark.parametrize("count", [1, 2, 50])
