@@ -15,6 +15,8 @@ STREAM, FLAGGED, FIRST_KEY = range(3)
 NOBODY = -1
 WAYS = 8
 """A value's series is in one of this many places, found by its hash."""
+OPEN_ENDED = 256
+"""A key that has had this many values is taken to have no end of them."""
 COMPANIONS = 32
 DAY_HOURS, WEEK_HOURS = 24, 168
 
@@ -40,7 +42,7 @@ PAST = record("past_tick", "past")
 """The highest peak of a watch among all the values of a key."""
 SERIES = record(
     "key hash place born_tick born_row first_row last_row first last count seen noted signals group lead course",
-    "rows previous level share dispersion bursts low high hour_rows hour_ticks trigger",
+    "rows previous level share dispersion emptiness bursts low high hour_rows hour_ticks trigger",
 )
 """`count` and `rows` are this tick's rows and their weight, from `first` to `last`. A tick usually has `level` rows,
 and at this hour from `low` to `high`. While watch number `lead` rises, its rows belong to `group`."""
@@ -54,8 +56,17 @@ WATCH = record(
 CANDIDATE = record("hash tick first_row first", "rows")
 """A value that has no series yet."""
 
+_NEWBORN = {
+    "group": NOBODY,
+    "course": NOBODY,
+    "dispersion": 1,
+    "emptiness": 1,
+    "bursts": 2,
+    "low": np.inf,
+    "trigger": 2,
+}
 _WATCHES = 2**17
-_CANDIDATES = 1024
+_CANDIDATES = 4096
 
 
 class Arrays(NamedTuple):
@@ -92,6 +103,8 @@ class Arrays(NamedTuple):
             np.zeros((most, COMPANIONS, FIRST_KEY + keys), np.int16),
         )
         arrays.series["key"] = NOBODY
+        for name, value in _NEWBORN.items():
+            arrays.series[WAYS - 1][name] = value
         return arrays
 
     @property
@@ -99,15 +112,25 @@ class Arrays(NamedTuple):
         return self.live[: self.tally["series"][0]]
 
     def state(self) -> dict[str, Any]:
-        shared = {name: saved(getattr(self, name)) for name in _SHARED}
-        return shared | {name: saved(getattr(self, name)[self.used]) for name in _OF_A_SERIES}
+        """What matters to later rows: of a watch at rest only its past, and only the candidates that have rows."""
+        state = {name: saved(getattr(self, name)) for name in _SHARED}
+        state |= {name: saved(getattr(self, name)[self.used]) for name in _OF_A_SERIES}
+        watches, waiting = self.watches[self.used], np.flatnonzero(self.candidates["rows"] > 0)
+        state["busy"] = np.argwhere((watches["sum"] > 0) | (watches["state"] != CALM))
+        state |= {"watches": saved(watches[tuple(state["busy"].T)]), "peaks": saved(watches[list(PAST.names or ())])}
+        return state | {"waiting": waiting, "candidates": saved(self.candidates[waiting])}
 
     def load(self, state: dict[str, Any]) -> None:
         for name in _SHARED + _OF_A_SERIES:
             restore(getattr(self, name), slice(None) if name in _SHARED else self.used, state[name])
+        self.watches[self.used] = self.candidates[:] = 0
+        restore(self.watches, self.used, state["peaks"])
+        restore(self.watches, (self.used[state["busy"][:, 0]], state["busy"][:, 1]), state["watches"])
+        restore(self.candidates, state["waiting"], state["candidates"])
 
 
-_SHARED, _OF_A_SERIES = Arrays._fields[:6], Arrays._fields[6:]
+_SHARED = "tally", "ticks", "keys", "pasts", "live"
+_OF_A_SERIES = "series", "moments", "cycles", "companions"
 
 
 def saved(array: np.ndarray) -> Any:
@@ -116,5 +139,8 @@ def saved(array: np.ndarray) -> Any:
 
 
 def restore(array: np.ndarray, which: Any, state: Any) -> None:
-    for target, values in [(array[name], state[name]) for name in array.dtype.names or ()] or [(array, state)]:
-        target[which] = values
+    if not isinstance(state, dict):
+        array[which] = state
+        return
+    for name, values in state.items():
+        array[name][which] = values

@@ -14,7 +14,6 @@ from birchstream._kernels import simd
 from birchstream._kernels.jit import helper, inline
 from birchstream._kernels.simd import LANES
 from birchstream.anomaly.arrays import record, restore, saved
-from birchstream.anomaly.rules import Rules
 from birchstream.tree.panels import aligned
 from birchstream.units.times import DAY
 
@@ -76,6 +75,12 @@ class Courses(NamedTuple):
             np.zeros((most, 3, measures)),
         )
 
+    def keep(self, numbers: np.ndarray) -> None:
+        """Keep only these courses, as numbers 0, 1, ..."""
+        for array in self[3:]:
+            array[: len(numbers)], array[len(numbers) : self.used[0]] = array[numbers], 0
+        self.used[0] = len(numbers)
+
     def state(self) -> dict[str, Any]:
         arrays = {name: saved(getattr(self, name)[: self.used[0]]) for name in self._fields[3:]}
         return arrays | {"units": self.units.copy(), "wanted": len(self.facts)}
@@ -90,7 +95,7 @@ class Courses(NamedTuple):
 
 
 @helper
-def novelty(courses: Courses, rules: Rules, number: int, row: np.ndarray, time: int) -> float:
+def novelty(courses: Courses, rules: np.void, number: int, row: np.ndarray, time: int) -> float:
     """Take a series' next row, and return its novelty over the series' threshold.
 
     That is below 1 if noise explains it. The more series and measures there are, the more noise does.
@@ -100,7 +105,7 @@ def novelty(courses: Courses, rules: Rules, number: int, row: np.ndarray, time: 
     now, measures = facts["rows"], len(row)
     if now % _SLOW == 0:
         for view in range(VIEWS):
-            weight = 1.2 if view == VALUE else rules.trend if view == TREND else 1.0
+            weight = 1.2 if view == VALUE else rules["trend"] if view == TREND else 1.0
             for measure in range(measures):
                 floor = 0.01 * planes[VARIANCE, VALUE, measure] + 1e-12
                 planes[GAIN, view, measure] = weight / math.sqrt(planes[VARIANCE, view, measure] + floor)
@@ -126,13 +131,13 @@ def novelty(courses: Courses, rules: Rules, number: int, row: np.ndarray, time: 
         else:
             facts["radius"] *= 1 - 0.04 * _NEW
             ages[1, nearest] = now
-    ratio = distance / (rules.novelty * facts["level"]) if facts["level"] else 0.0
-    if ratio * rules.sensitivity > 1 and _within_noise(courses, rules, number, mature):
-        return 1 / rules.sensitivity
+    ratio = distance / (rules["novelty"] * facts["level"]) if facts["level"] else 0.0
+    if ratio * rules["sensitivity"] > 1 and _within_noise(courses, rules, number, mature):
+        return 1 / rules["sensitivity"]
     return float(ratio)
 
 
-@helper
+@inline
 def freeze(courses: Courses, number: int) -> None:
     """Keep the latest states, and the next few, from becoming exemplars."""
     facts, ages = courses.facts[number], courses.ages[number]
@@ -144,7 +149,7 @@ def freeze(courses: Courses, number: int) -> None:
             ages[1, each] = 0
 
 
-@helper
+@inline
 def report(courses: Courses, number: int, first: bool) -> None:
     """Note the latest row as the strangest of its signal. What is usual is taken from before the `first` of them."""
     planes, into = courses.planes[number], courses.reports[number]
@@ -155,15 +160,15 @@ def report(courses: Courses, number: int, first: bool) -> None:
             into[USUAL, measure] = origin + (_SLOW * planes[STATE, TREND, measure] - value) / (_SLOW - 1) / unit
 
 
-@helper
-def _advance(courses: Courses, rules: Rules, number: int, row: np.ndarray, time: int) -> None:
+@inline
+def _advance(courses: Courses, rules: np.void, number: int, row: np.ndarray, time: int) -> None:
     """Move the state on by a row, and learn the spread of each view. A null repeats the last value."""
     facts, planes, profiles = courses.facts[number], courses.planes[number], courses.profiles[number]
     slot, measures = time % DAY * _SLOTS // DAY, len(row)
     if slot != facts["slot"] and facts["slot_rows"]:
         profile = profiles[facts["slot"]]
-        profile[measures] += rules.cycles
-        for measure in range(measures if rules.cycles else 0):
+        profile[measures] += rules["cycles"]
+        for measure in range(measures if rules["cycles"] else 0):
             gap = planes[OTHER, SLOT_SUM, measure] / facts["slot_rows"] - profile[measure]
             most = 2 * math.sqrt(planes[VARIANCE, DAILY, measure]) if profile[measures] > 2 else np.inf
             profile[measure] += min(max(gap, -most), most) / min(profile[measures], 4)
@@ -242,10 +247,10 @@ def _distance(courses: Courses, number: int, exemplar: int) -> float:
     return total / planes.shape[2]
 
 
-@helper
-def _within_noise(courses: Courses, rules: Rules, number: int, exemplar: int) -> bool:
+@inline
+def _within_noise(courses: Courses, rules: np.void, number: int, exemplar: int) -> bool:
     variance = courses.planes[number, VARIANCE]
-    deviations = rules.noise * (1 + math.log(courses.used[0] * variance.shape[1]) / 6) / rules.sensitivity
+    deviations = rules["noise"] * (1 + math.log(courses.used[0] * variance.shape[1]) / 6) / rules["sensitivity"]
     for measure in range(variance.shape[1]):
         noise = math.sqrt(min(variance[VALUE, measure], variance[CHANGE, measure])) + 1e-6
         for view in range(VIEWS):
@@ -254,7 +259,7 @@ def _within_noise(courses: Courses, rules: Rules, number: int, exemplar: int) ->
     return True
 
 
-@helper
+@inline
 def _learn_peak(courses: Courses, number: int, distance: float) -> None:
     """At the end of a block, sort its peak in among the others. The level is what four in five of them stay under."""
     facts, peaks = courses.facts[number], courses.peaks[number]

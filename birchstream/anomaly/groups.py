@@ -59,7 +59,7 @@ class Group:
         return came & {signal.column for signal in self.signals if signal.watch == at.DROP}
 
     def described(self, closed_at: int | None) -> dict[str, Any]:
-        """The group as a row of the table."""
+        """The group as a row of the table, still without its `examples`."""
         cover = self.cover()
         lead, state = cover[0], "open" if closed_at is None else "closed"
         return {
@@ -69,9 +69,7 @@ class Group:
             "last_seen": max(signal.last for signal in cover),
             "state": "normal" if not self.alerted or (self.lasted and closed_at is not None) else state,
             "reasons": self._reasons(lead),
-            "examples": [
-                {"position": position, "row": _parsed(row)} for *_, position, row in self.rows[:MOST_EXAMPLES]
-            ],
+            "examples": [],
             "first_row": min(signal.first_row for signal in cover),
             "last_row": max(signal.last_row for signal in cover),
             "opened_at": self.opened_at,
@@ -128,6 +126,10 @@ def _related(signal: Signal, other: Signal, tick: int) -> bool:
         sources = ({(item["column"], item["hash"]) for item in each.telling()} for each in (signal, other))
         return bool(set.intersection(*sources))
     return alike and (together or (signal.flagged and other.flagged))
+
+
+def examples(rows: list[list]) -> list[dict[str, Any]]:
+    return [{"position": position, "row": _parsed(row)} for _, position, row in rows[:MOST_EXAMPLES]]
 
 
 def _parsed(row: str) -> Any:

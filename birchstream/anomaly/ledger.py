@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream.anomaly import arrays as at
-from birchstream.anomaly.groups import MOST_ROWS, Group
+from birchstream.anomaly.groups import MOST_ROWS, Group, examples
 from birchstream.anomaly.habits import Habits
 from birchstream.anomaly.recent import Piece, Recent
 from birchstream.anomaly.rules import Rules
 from birchstream.anomaly.signals import Signal, new_signal, refreshed
-from birchstream.anomaly.table import GROUP_ROWS, as_json, as_table
+from birchstream.anomaly.table import GROUP_ROWS, as_table, told
 from birchstream.anomaly.tracker import Tracker
 from birchstream.encoding.encoder import Encoder
 
@@ -33,6 +33,8 @@ class Ledger:
         self.closed_rows: list[dict[str, Any]] = []
         self.alerts: list[dict[str, Any]] = []
         """Those not yet handed on."""
+        self._events: list[tuple[str, Group, dict[str, Any], list[list]]] = []
+        self._unwritten: dict[int, tuple[Piece, tuple[list[int], list[list]]]] = {}
 
     def hear(self, rules: Rules, now: int, on_flag: Callable[[int, bool], None]) -> None:
         """Take in the signals that the kernel has raised or ended. `on_flag` is told if a flag is an incident's."""
@@ -61,7 +63,7 @@ class Ledger:
         for group in self.open if raised else ():
             if group in alerting or not group.rows:
                 self._keep_earlier_rows(group)
-        self.alerts += [self.alert("opened", group.described(None)) for group in alerting]
+        self._events += [("opened", group, group.described(None), list(group.rows)) for group in alerting]
         self.close_ended(now)
 
     def close_ended(self, now: int) -> None:
@@ -83,30 +85,43 @@ class Ledger:
                 self.tracker.calm(signal.series, signal.watch)
         self.open.remove(group)
         self.habits.remember(group)
-        self.closed.append(group.described(now))
-        self.closed_rows += _rows_of(group)
-        self.alerts += [self.alert("closed", self.closed[-1])] if group.alerted else []
+        self._events.append(("closed", group, group.described(now), group.rows))
+
+    def settle(self) -> None:
+        """Write out the rows that groups have kept, all at once since that is slow to start, and then their alerts."""
+        for piece, (numbers, rows) in self._unwritten.values():
+            for row, *texts in zip(rows, *piece.texts(np.array(numbers)), strict=True):
+                row += texts
+        for event, group, described, rows in self._events:
+            described["examples"] = examples(rows)
+            self.alerts += [self.alert(event, described)] if group.alerted else []
+            if event == "closed":
+                self.closed.append(described)
+                self.closed_rows += _rows_of(group)
+        self._unwritten, self._events = {}, []
 
     def keep_rows(self, piece: Piece, start: int, members: np.ndarray) -> None:
         """Keep the rows of groups that have room. `members` has the group of each row of the piece from `start` on."""
         for group in self.open:
             if room := MOST_ROWS - len(group.rows):
-                group.rows += _texts(piece, start + np.flatnonzero(members == group.id)[:room])
+                group.rows += self._noted(piece, start + np.flatnonzero(members == group.id)[:room])
 
     def alert(self, event: str, group: dict[str, Any]) -> dict[str, Any]:
         """A group as it is sent out, which is without its context columns."""
-        (told,) = as_json(as_table([group]))
+        alert = told(group)
         shown = {column.name for column in self.encoder.inputs if column.role not in ("context", "ignored")}
-        told["examples"] = [each | {"row": _only(each["row"], shown)} for each in told["examples"]]
-        times = (told["first_seen"], told["opened_at"]) if self.tracker.tally["timed"] else ()
-        identity = ascii((event, told["id"], times, told["where"], told["reasons"], told["examples"]))
-        return {"key": hashlib.sha256(identity.encode()).hexdigest()[:24], "event": event} | told
+        alert["examples"] = [each | {"row": _only(each["row"], shown)} for each in alert["examples"]]
+        times = (alert["first_seen"], alert["opened_at"]) if self.tracker.tally["timed"] else ()
+        identity = ascii((event, alert["id"], times, alert["where"], alert["reasons"], alert["examples"]))
+        return {"key": hashlib.sha256(identity.encode()).hexdigest()[:24], "event": event} | alert
 
     def unfinished(self) -> tuple[pa.Table, pa.Table]:
         """The open groups as they now stand, and their rows."""
         groups = [dataclasses.replace(g, signals=[refreshed(self.tracker, s) for s in g.signals]) for g in self.open]
         rows = [row for group in groups for row in _rows_of(group)]
-        return as_table([group.described(None) for group in groups]), pa.Table.from_pylist(rows, GROUP_ROWS)
+        return as_table([g.described(None) | {"examples": examples(g.rows)} for g in groups]), pa.Table.from_pylist(
+            rows, GROUP_ROWS
+        )
 
     def state(self) -> dict[str, Any]:
         plain = {"next_id": self.next_id, "alerts": list(self.alerts), "closed_rows": list(self.closed_rows)}
@@ -151,16 +166,21 @@ class Ledger:
         group.alerted, group.opened_at = True, now
         return [group]
 
+    def _noted(self, piece: Piece, numbers: np.ndarray) -> list[list]:
+        """Some rows of a piece, each with its time alone until `settle`."""
+        rows = [[time] for time in piece.times[numbers].tolist()]
+        if rows:
+            _, (all_numbers, all_rows) = self._unwritten.setdefault(piece.first, (piece, ([], [])))
+            all_numbers += numbers.tolist()
+            all_rows += rows
+        return rows
+
     def _keep_earlier_rows(self, group: Group) -> None:
         lead = group.cover()[0]
         if lead.live and lead.kind != "silence":
             group.rows = []
             for piece, rows in self._rows(lead.series, lead.watch):
-                group.rows += _texts(piece, rows[: MOST_ROWS - len(group.rows)])
-
-
-def _texts(piece: Piece, rows: np.ndarray) -> list[list]:
-    return [list(row) for row in zip(piece.times[rows].tolist(), *piece.texts(rows), strict=True)] if len(rows) else []
+                group.rows += self._noted(piece, rows[: MOST_ROWS - len(group.rows)])
 
 
 def _rows_of(group: Group) -> list[dict[str, Any]]:

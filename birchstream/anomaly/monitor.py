@@ -16,7 +16,7 @@ from birchstream.anomaly.flags import Flags
 from birchstream.anomaly.following import follow
 from birchstream.anomaly.ledger import Ledger
 from birchstream.anomaly.recorder import Recorder
-from birchstream.anomaly.rules import Rules
+from birchstream.anomaly.rules import Rules, for_ticks
 from birchstream.anomaly.table import GROUP_ROWS, SERIES, as_table
 from birchstream.anomaly.tracker import Tracker
 from birchstream.encoding.batch import Batch
@@ -115,6 +115,7 @@ class Monitor:
         if not self.horizon():
             self._flags.check(drifts=events)
             self._check_tick()
+            self._tracker.free_courses()
         return Verdict(score, group, cell, self._take_alerts())
 
     def idle(self, until: int) -> list[dict[str, Any]]:
@@ -124,7 +125,15 @@ class Monitor:
         rows = self._rows(nothing, nothing, none[None], none, np.zeros(0), none)
         while tracker.tally["timed"] and 0 < tracker.ticks["length"] <= until - tracker.ticks["start"]:
             before = tracker.arrays.state()
-            follow(tracker.arrays, tracker.active_courses, self._rules(), rows, 0, int(until), self._outputs(0))
+            follow(
+                tracker.arrays,
+                tracker.active_courses,
+                self._kernel_rules(self._rules()),
+                rows,
+                0,
+                int(until),
+                self._outputs(0),
+            )
             if not tracker.tally["news"]:
                 tracker.arrays.load(before)
                 break
@@ -194,11 +203,15 @@ class Monitor:
             signal.live = signal.watch in watches and signal.series in tracker.names
             signal.watch = watches.get(signal.watch, signal.watch)
         ledger.close_ended(int(tracker.arrays.series[at.STREAM]["last"]))
+        ledger.settle()
         for ours, theirs in zip(self._recorders, old._recorders, strict=True):
             ours.finished = [*theirs.finished, theirs.table()]
 
     def _rules(self) -> Rules:
         return self.rules._replace(sensitivity=float(self.sensitivity))
+
+    def _kernel_rules(self, rules: Rules) -> np.ndarray:
+        return for_ticks(rules, int(self._tracker.ticks["length"] * self._tracker.tally["timed"]))
 
     def _rows(self, values: np.ndarray, raw: np.ndarray, *more: np.ndarray) -> tuple:
         keys, flags, weights, times = more
@@ -223,7 +236,7 @@ class Monitor:
         piece = ledger.recent.add(batch, first, flags)
         while done < len(batch):
             start, births = done, tracker.tally["births"]
-            done = follow(tracker.arrays, tracker.active_courses, rules, rows, start, 0, out)
+            done = follow(tracker.arrays, tracker.active_courses, self._kernel_rules(rules), rows, start, 0, out)
             if tracker.tally["births"] > births:
                 tracker.name_newborns(batch, first, start)
             ledger.keep_rows(piece, start, group[start:done])
@@ -234,7 +247,7 @@ class Monitor:
             elif tracker.tally["news"] == at.BEFORE_ROW:
                 ledger.hear(rules, int(batch.times[done]), self._hold)
         for recorder in self._recorders:
-            recorder.add(batch, (raw, *(rows[part] for part in (3, 5, 6))), found)
+            recorder.add((raw, *(rows[part] for part in (3, 5, 6))), found)
         return context, group
 
     def _check_tick(self) -> None:
@@ -251,6 +264,7 @@ class Monitor:
             self._flags.release(flag)
 
     def _take_alerts(self) -> list[dict[str, Any]]:
+        self._ledger.settle()
         alerts, self._ledger.alerts = self._ledger.alerts, []
         return alerts
 

@@ -10,10 +10,9 @@ from birchstream._kernels.jit import as_index, inline, kernel
 from birchstream._kernels.simd import WIDE_LANES
 from birchstream.anomaly.arrays import FIRST_KEY, NOBODY, STREAM
 from birchstream.anomaly.series import COUNT, MEAN, SQUARES, STEPS, Sums, distinct, stored
-from birchstream.encoding.batch import Batch
 from birchstream.tree.panels import padded
 
-_TIME, _KEY, _HASH, _ROW = range(4)
+_TIME, _KEY, _HASH = range(3)
 _ROWS_IN_A_CELL = 24
 _NUMBERS = 2**14
 """About how many means are held before they are pooled into longer steps, or handed over."""
@@ -26,32 +25,33 @@ class Recorder:
         self._columns, self._measures = keys, measures
         self._keys = (STREAM, STREAM + 1) if keys is None else (FIRST_KEY, FIRST_KEY + len(keys))
         most = max(_NUMBERS // (len(measures) + 2), 256 if keys is None else 2048)
-        self._cells, self._rows = np.zeros((most, 4), np.int64), np.zeros(most)
+        self._cells, self._rows = np.zeros((most, 3), np.int64), np.zeros(most)
         self._moments = np.zeros((most, 3, padded(len(measures))))
         self._index = np.zeros(2 << most.bit_length(), np.int32)
-        self._used, self._names = np.zeros(1, np.int64), list[str | None]()
+        self._used = np.zeros(1, np.int64)
         self._step = self._taken = 0
         """The number of the step among `STEPS`, and how many rows the cells hold."""
         self.finished: list[pa.Table] = []
 
-    def add(self, batch: Batch, rows: tuple, found: np.ndarray) -> None:
-        """`rows` has the batch's measures in the user's units, its keys, its weights and its times."""
+    def add(self, rows: tuple, found: np.ndarray) -> None:
+        """`rows` has the measures in the user's units, the keys, the weights and the times."""
         done = 0
-        while done < len(batch) and self._keys[0] < self._keys[1]:
+        while done < len(found) and self._keys[0] < self._keys[1]:
             held = self._index, self._used, self._cells, self._rows, self._moments
             start, done = done, _record(held, self._keys, STEPS[self._step], rows, found, done)
             self._taken += done - start
-            self._name(batch)
-            if done < len(batch):
+            if done < len(found):
                 self._make_room()
 
     def table(self) -> pa.Table:
         """The cells that have not been handed over."""
         cells, columns = self._cells[: self._used[0]], pa.array([None] * FIRST_KEY + (self._columns or []), pa.string())
-        about = {"time": cells[:, _TIME], "step": np.full(len(cells), STEPS[self._step]), "hash": cells[:, _HASH]}
-        return stored(
-            about | {"column": columns.take(cells[:, _KEY]), "value": self._names}, self._sums, self._measures
-        )
+        about = {
+            "time": cells[:, _TIME].copy(),
+            "step": np.full(len(cells), STEPS[self._step]),
+            "hash": cells[:, _HASH].copy(),
+        }
+        return stored(about | {"column": columns.take(cells[:, _KEY])}, self._sums, self._measures)
 
     def forget_before(self, time: int) -> None:
         kept = np.flatnonzero(self._cells[: self._used[0], _TIME] + STEPS[self._step] > time)
@@ -59,28 +59,18 @@ class Recorder:
             self._keep(kept, Sums(*(part[kept] for part in self._sums)))
 
     def state(self) -> dict[str, Any]:
-        arrays = {"cells": self._cells[: self._used[0], :_ROW], **self._sums._asdict()}
+        arrays = {"cells": self._cells[: self._used[0]], **self._sums._asdict()}
         plain = {"step": self._step, "taken": self._taken, "finished": list(self.finished)}
-        names = pa.table({"name": pa.array(self._names, pa.string()).dictionary_encode()})
-        return {name: array.copy() for name, array in arrays.items()} | plain | {"names": names}
+        return {name: array.copy() for name, array in arrays.items()} | plain
 
     def load(self, state: dict[str, Any]) -> None:
         self._step, self._taken, self.finished = state["step"], state["taken"], list(state["finished"])
-        self._names = state["names"]["name"].to_pylist()
-        self._cells[: len(self._names), :_ROW] = state["cells"]
-        self._keep(np.arange(len(self._names)), Sums(state["rows"], state["moments"]))
+        self._cells[: len(state["cells"])] = state["cells"]
+        self._keep(np.arange(len(state["cells"])), Sums(state["rows"], state["moments"]))
 
     @property
     def _sums(self) -> Sums:
         return Sums(self._rows[: self._used[0]], self._moments[: self._used[0], :, : len(self._measures)])
-
-    def _name(self, batch: Batch) -> None:
-        new = self._cells[len(self._names) : self._used[0]]
-        if len(new):
-            names = np.full(len(new), None)
-            for key in np.unique(new[:, _KEY]).tolist() if self._columns else ():
-                names[new[:, _KEY] == key] = batch.key_names(key - FIRST_KEY, new[new[:, _KEY] == key, _ROW])
-            self._names += names.tolist()
 
     def _make_room(self) -> None:
         """Pool the cells into longer steps while they hold few rows each. If that frees too few, hand them over."""
@@ -90,7 +80,7 @@ class Recorder:
                 break
             self._step += 1
             cells[:, _TIME] -= cells[:, _TIME] % STEPS[self._step]
-            first, labels = distinct(*cells[:, :_ROW].T)
+            first, labels = distinct(*cells.T)
             self._keep(first, self._sums.pooled(labels, len(first)))
             if 4 * self._used[0] < 3 * len(self._cells):
                 return
@@ -101,7 +91,7 @@ class Recorder:
 
     def _keep(self, cells: np.ndarray, sums: Sums) -> None:
         count = self._used[0] = len(cells)
-        self._cells[:count], self._names = self._cells[cells], [self._names[cell] for cell in cells.tolist()]
+        self._cells[:count] = self._cells[cells]
         self._rows[:count], self._moments[:count, :, : len(self._measures)] = sums
         self._rows[count:] = self._moments[count:] = self._index[:] = 0
         _reindex(self._index, self._cells[:count])
@@ -143,7 +133,7 @@ def _record(held: tuple, span: tuple[int, int], step: int, rows: tuple, found: n
             place = _place(index, cells, time, key, value)
             if not index[place]:
                 new = cells[used[0]]
-                new[_TIME], new[_KEY], new[_HASH], new[_ROW] = time, key, value, row
+                new[_TIME], new[_KEY], new[_HASH] = time, key, value
                 used[0] += 1
                 index[place] = used[0]
             cell = index[place] - 1

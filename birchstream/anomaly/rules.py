@@ -1,6 +1,11 @@
-"""The numbers that decide what an incident is. Kernels take them as an argument, so that each can be ablated."""
+"""The numbers that decide what an incident is. Kernels take them as a record, so that each can be ablated."""
 
+import functools
 from typing import NamedTuple
+
+import numpy as np
+
+from birchstream.units.times import HOUR
 
 
 class Rules(NamedTuple):
@@ -8,6 +13,8 @@ class Rules(NamedTuple):
     """Divides every threshold."""
     quiet: float = 24.0
     """A signal ends after this many ticks that add nothing to it."""
+    patience: float = 120.0
+    """For a value that hardly ever comes, after this many."""
     lasting: float = 288.0
     """A signal that goes on for this many ticks, and for six hours, is the new normal."""
     cycles: float = 1.0
@@ -39,3 +46,18 @@ class Rules(NamedTuple):
     """Whether signals that share rows are one group."""
     habits: float = 1.0
     """Whether what returns at the same hour, or all day long, stops raising alerts."""
+
+
+@functools.lru_cache(16)
+def for_ticks(rules: Rules, length: int) -> np.ndarray:
+    """The rules as a record, for ticks of this length in event time, or 0 without.
+
+    With slow ticks two quiet hours will do, and with fast ones it takes more of them to last.
+    """
+    if length:
+        two_hours = max(2 * HOUR / length, rules.quiet / 2)
+        lasting = min(max(6 * HOUR / length, rules.lasting), 10 * rules.lasting)
+        rules = rules._replace(
+            quiet=min(rules.quiet, two_hours), patience=min(rules.patience, two_hours), lasting=lasting
+        )
+    return np.array([tuple(rules)], np.dtype([(name, "f8") for name in Rules._fields], align=True))

@@ -56,7 +56,7 @@ def stored(about: Mapping[str, Any], sums: Sums, names: list[str]) -> pa.Table:
     fields = [which, pa.array(np.minimum(counts, 1e38).astype(np.float32)), pa.array(means), pa.array(deviations)]
     offsets = np.arange(len(sums.rows) + 1, dtype=np.int32) * len(names)
     measures = pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(fields, fields=list(MEASURE)))
-    return pa.table({**about, "rows": sums.rows, "measures": measures}, SERIES)
+    return pa.table({**about, "rows": sums.rows.copy(), "measures": measures}, SERIES)
 
 
 def series_table(
@@ -100,7 +100,7 @@ def coarsen(table: pa.Table, step: int) -> pa.Table:
     keys = table["column"].combine_chunks().dictionary_encode(null_encoding="encode").indices.to_numpy()
     first, labels = distinct(times, steps, keys, table["hash"].to_numpy())
     sums, names = _sums_of(table)
-    about = {name: table[name].take(first) for name in ("column", "value", "hash")}
+    about = {name: table[name].take(first) for name in ("column", "hash")}
     return stored(about | {"time": times[first], "step": steps[first]}, sums.pooled(labels, len(first)), names)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from birchstream.anomaly import arrays as at
 from birchstream.anomaly import courses
+from birchstream.anomaly.means import FEWEST
 from birchstream.anomaly.recent import Piece
 from birchstream.anomaly.table import MOST_REASONS
 from birchstream.anomaly.tracker import Tracker
-from birchstream.anomaly.watches import FEWEST, OPEN_ENDED
 from birchstream.encoding.columns import Column
 from birchstream.units.times import SECOND
 
@@ -51,6 +51,8 @@ class Signal:
     """A log likelihood ratio. Among signals of one incident, it is highest for the series that fits its rows best."""
     severity: float = 1.0
     live: bool = True
+    stand: list[float] = dataclasses.field(default_factory=list)
+    """The watch's peak and rows when all this was worked out."""
 
     @property
     def flagged(self) -> bool:
@@ -103,7 +105,9 @@ def refreshed(tracker: Tracker, signal: Signal) -> Signal:
     if not signal.live:
         return signal
     series, watch = tracker.arrays.series[signal.series], tracker.arrays.watches[signal.series, signal.watch]
-    signal = dataclasses.replace(signal, onset=int(watch["onset"]), rise=int(watch["rise"]))
+    if (stand := [float(watch["peak"]), float(watch["peak_rows"])]) == signal.stand:
+        return signal
+    signal = dataclasses.replace(signal, onset=int(watch["onset"]), rise=int(watch["rise"]), stand=stand)
     signal.first, signal.last = sorted((int(watch["onset_time"]), int(watch["rise_time"])))
     signal.first_row, signal.last_row = int(watch["onset_row"]), int(watch["rise_row"])
     signal.count = float(watch["peak_rows"] * tracker.tally["unit"])
@@ -150,7 +154,7 @@ def _rate(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> 
         key, used = tracker.arrays.keys[series["key"]], tracker.arrays.used
         siblings = used[tracker.arrays.series["key"][used] == series["key"]]
         commonest = tracker.names[int(siblings[tracker.arrays.series["level"][siblings].argmax()])]
-        new = bool(series["born_tick"] >= signal.onset and key["births"] < OPEN_ENDED)
+        new = bool(series["born_tick"] >= signal.onset and key["births"] < at.OPEN_ENDED)
         value = _reason(signal.column, "value", signal.name, commonest, strength, new)
         signal.kind, signal.reasons = ("unusual", [value]) if new else ("surge", [value, *signal.reasons])
 

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from birchstream.anomaly.wording import message
+from birchstream.units.times import as_datetime, iso
 
 MOST_EXAMPLES = MOST_REASONS = MOST_WHERE = 5
 KINDS = ("unusual", "shift", "surge", "drop", "silence")
@@ -78,13 +79,12 @@ SERIES = pa.schema(
         "time": _TIME,
         "step": pa.int64(),
         "column": pa.string(),
-        "value": pa.string(),
         "hash": pa.int64(),
         "rows": pa.float64(),
         "measures": pa.list_(MEASURE),
     }
 )
-"""The rows from `time` until `step` microseconds later: those with `value` in `column`, or all if both are null.
+"""The rows from `time` until `step` microseconds later: those whose `column` has this `hash`, or all if it is null.
 
 A measure's `count` leaves out nulls. Two rows may cover the same span, and then they add up."""
 
@@ -121,12 +121,14 @@ def upgraded(group: dict[str, Any]) -> dict[str, Any]:
 
 def as_json(table: pa.Table) -> list[dict[str, Any]]:
     """The groups as plain JSON values, each with its message."""
-    return [
-        group
-        | {key: group[key] and group[key].isoformat().replace("+00:00", "Z") for key in _TIMES}
-        | {"count": int(group["count"]) if group["count"].is_integer() else group["count"], "message": message(group)}
-        for group in table.to_pylist()
-    ]
+    return [told(group) for group in table.to_pylist()]
+
+
+def told(group: dict[str, Any]) -> dict[str, Any]:
+    """One group as plain JSON values. Its times may be given in microseconds."""
+    group = group | {key: as_datetime(group[key]) for key in _TIMES if isinstance(group[key], int)}
+    count = int(group["count"]) if float(group["count"]).is_integer() else group["count"]
+    return group | {key: iso(group[key]) for key in _TIMES} | {"count": count, "message": message(group)}
 
 
 def join_groups(tables: Sequence[pa.Table], known: Collection[int] = ()) -> pa.Table:

@@ -10,9 +10,9 @@ from birchstream._kernels.jit import kernel, readonly
 from birchstream.anomaly import arrays as at
 from birchstream.anomaly.arrays import FIRST_KEY, NOBODY, Arrays
 from birchstream.anomaly.courses import Courses
+from birchstream.anomaly.means import FEWEST
 from birchstream.anomaly.rules import Rules
 from birchstream.anomaly.ticks import ROWS_IN_A_TICK, UNTIMED_TICK, choose_tick, round_tick
-from birchstream.anomaly.watches import FEWEST
 from birchstream.encoding.batch import Batch
 from birchstream.encoding.encoder import Encoder
 from birchstream.units.times import HOUR
@@ -143,6 +143,14 @@ class Tracker:
         self.arrays.live[: len(kept)], self.arrays.series["place"][kept] = kept, np.arange(len(kept))
         self.tally["series"] = len(kept)
         self.names = {number: self.names[number] for number in kept.tolist()}
+
+    def free_courses(self) -> None:
+        """Make room where the series of a course has gone."""
+        series, used = self.arrays.series, self.arrays.used
+        owners = used[series["course"][used] != NOBODY]
+        if len(owners) < self.courses.used[0]:
+            self.courses.keep(series["course"][owners])
+            series["course"][owners] = np.arange(len(owners))
 
     def inherit(self, old: "Tracker") -> dict[int, int]:
         """Take over what the series of another layout have learned. Returns the new number of each watch kept."""

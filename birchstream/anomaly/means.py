@@ -1,0 +1,69 @@
+"""A series' measures in a tick: evidence that a mean has moved, or that the odds of a null have."""
+
+import math
+
+import numpy as np
+
+from birchstream._kernels.jit import inline
+from birchstream.anomaly import arrays as at
+from birchstream.anomaly import watches
+from birchstream.anomaly.watches import MEMORY, Scene
+
+FEWEST = 16
+"""The rows from which a measure's mean and deviation are trusted."""
+FURTHEST = 4.0
+"""One row pulls a mean by at most this many deviations."""
+_ODDS = 8.0
+_ALIKE = 4.0
+"""The rows of one tick are seldom independent, so for a mean they count as no more than this many."""
+
+
+@inline
+def add_row(moments: np.ndarray, values: np.ndarray, slots: np.ndarray) -> float:
+    """Add a row to its series' sums. Returns how many deviations its furthest measure is from the usual."""
+    furthest = 0.0
+    for measure in range(len(slots)):
+        moment, value = moments[measure], values[slots[measure]]
+        if not math.isnan(value):
+            if moment["known"] + moment["count"] == 0:
+                moment["mean"] = value
+            gap = value - moment["mean"]
+            pull = gap * moment["gain"]
+            moment["count"] += 1
+            moment["gaps"] += gap
+            moment["squares"] += gap * gap
+            moment["pull"] += min(max(pull, -FURTHEST), FURTHEST)
+            furthest = max(furthest, abs(pull))
+    return furthest
+
+
+@inline
+def judge_measures(scene: Scene, moments: np.ndarray, ours: np.ndarray, pools: np.ndarray, means: bool) -> None:
+    """Weigh the last tick in each measure's watches, then learn it. Without `means`, only nulls are judged."""
+    series, count, shift = scene.series, float(scene.series["count"]), scene.rules["shift"]
+    for measure in range(len(moments)):
+        moment, first = moments[measure], at.MEASURES + 4 * measure
+        present, nulls = moment["count"], count - moment["count"]
+        pull, rows = moment["pull"] / max(present, 1.0), min(present, _ALIKE) * means
+        for side in range(2):
+            step, which = rows * shift * ((1 - 2 * side) * pull - shift / 2), first + at.RISE + side
+            watches.weigh(scene, ours[which], pools[which], which, step, moment["gaps"], present)
+            odd, share = (present, 1 - moment["nulls"]) if side else (nulls, moment["nulls"])
+            step, which = -1.0, first + at.EMPTIES + side
+            if share < 0.5 and (odd > 0 or ours[which]["sum"] > 0) and series["seen"] > count + FEWEST:
+                step = odd * math.log(_ODDS) - count * math.log(1 + max(share, 0.01) * (_ODDS - 1))
+                step *= min(1.0, 4 * _ALIKE / max(count, 1.0))
+            watches.weigh(scene, ours[which], pools[which], which, step, nulls, count)
+        if count and (nulls or moment["nulls"]):
+            rate = watches.doubt(scene, ours[first + at.EMPTIES], ours[first + at.FILLS])
+            moment["nulls"] += (nulls / count - moment["nulls"]) * rate * max(count / series["seen"], 1 / MEMORY)
+        weight = present * watches.doubt(scene, ours[first + at.RISE], ours[first + at.FALL])
+        if weight:
+            moment["known"] = min(moment["known"] + weight, MEMORY * max(series["level"], present, 1.0))
+            rate = weight / (moment["known"] * present)
+            moment["mean"] += rate * moment["gaps"]
+            moment["variance"] += (
+                rate * (moment["squares"] - present * moment["variance"]) - (rate * moment["gaps"]) ** 2
+            )
+            if moment["known"] >= FEWEST:
+                moment["gain"] = 1 / math.sqrt(max(moment["variance"], (1e-13 * moment["mean"]) ** 2, 1e-250))
