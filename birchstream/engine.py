@@ -27,7 +27,7 @@ from birchstream.stream import record
 from birchstream.stream.accounts import too_many
 from birchstream.stream.clock import Readings
 from birchstream.stream.commits import Commits
-from birchstream.stream.feed import chunks_of, prefetched
+from birchstream.stream.feed import chunks_of, keeping_text, prefetched
 from birchstream.stream.interrupts import uninterrupted
 from birchstream.stream.model import Model
 from birchstream.stream.opening import opened
@@ -104,7 +104,9 @@ class Engine(Queries):
         `options` are those of `birchstream_connectors.options.SourceOptions`. `on_chunk` gets each chunk with what
         `ingest` would return for it, and `before_checkpoint` is the moment to flush what it has written.
         """
-        source = source if hasattr(source, "committed") else open_source(source, parse(SourceOptions, options))
+        if not hasattr(source, "committed"):
+            reading = keeping_text(parse(SourceOptions, options), self.options.roles, self.status()["columns"])
+            source = open_source(source, reading)
         state, silence = self._state, Silence()
         times = event_times(self.options, state.model.encoder if state.model else None)
         chunks = prefetched(source, dict(state.positions.entries), times, stop or threading.Event())

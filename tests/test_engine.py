@@ -195,6 +195,14 @@ def test_a_line_that_cannot_be_parsed_keeps_no_ignored_value(tmp_path, name, opt
     assert b"s3cret" not in contents(tmp_path / "store")
 
 
+def test_a_category_of_many_numbers_keeps_its_spelling_in_a_csv_file(tmp_path):
+    lines = [f"{x},{number % 300}.10" for number, x in enumerate(ROWS[:, 0])]
+    (tmp_path / "a.csv").write_text("\n".join(["x,code", *lines, ""]))
+    with Engine(roles={"code": "category"}) as engine:
+        engine.run(tmp_path / "a.csv")
+    assert engine.clusters().table["examples"][0].as_py()[0]["row"]["code"].endswith(".10")
+
+
 def test_options_have_their_effect():
     def clusters(events=None, **options):
         engine = Engine(**options)

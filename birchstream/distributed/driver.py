@@ -23,6 +23,7 @@ from birchstream.shards.merge import Merged
 from birchstream.store import manifest
 from birchstream.store.outbox import Outbox
 from birchstream.stream.accounts import too_many
+from birchstream.stream.feed import keeping_text
 from birchstream.stream.positions import Positions
 from birchstream.stream.shared_columns import adopted_encoder
 from birchstream_connectors import open_source, split_source
@@ -71,10 +72,12 @@ def run_on_dask(
         record.commit(shards=record.facts["shards"] or len(workers))
         if delivering:
             stack.enter_context(delivering(record.checkpointer.outbox))
+        reading = keeping_text(reading, record.options.roles)
         if not record.facts["encoder"] and not _agree_on_columns(record, sources, reading, stop):
             return Store(record.path).status()
         options = _shard_options(record, given)
         _make_shards(record, options)
+        reading = keeping_text(reading, record.options.roles, record.facts["encoder"]["columns"])
         openers = split_source(sources, reading, len(record.shards), [_positions_of(path) for path in record.shards])
         driver = _Driver(cluster, record, on_progress)
         driver.run(openers, options, stop)

@@ -2,13 +2,14 @@
 
 import itertools
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from birchstream_connectors import batches
 from birchstream_connectors.background import Background, Ended
+from birchstream_connectors.options import SourceOptions
 from birchstream_connectors.source import Chunk, EventTimes, Positions, Source, drain
 
 _MOST_ROWS = 2**17
@@ -52,3 +53,15 @@ def prefetched(
     finally:
         done.set()
         reader.thread.join(1)
+
+
+def keeping_text(
+    reading: SourceOptions, roles: Mapping[str, str], columns: Iterable[dict[str, Any]] = ()
+) -> SourceOptions:
+    """The options under which a CSV reader leaves names as they are written, such as the version 1.10.
+
+    `roles` is the option, and `columns` are those of a store's status.
+    """
+    known = {column["name"]: column["role"] for column in columns} | dict(roles)
+    names = [name for name, role in known.items() if role in ("category", "text")]
+    return reading.model_copy(update={"as_text": (*reading.as_text, *names)})

@@ -23,7 +23,7 @@ class Silence:
                 # As far as the wait was no gap in the rows' own times, it was only their delay.
                 self._delay = max(0.99 * self._delay, now - self._since - max(model.gap, 0) / SECOND)
             self._since = None
-        if not (chunk.caught_up and model.timed) or chunk.trouble:
+        if not (chunk.caught_up and model.timed):
             self._since = None
             return None
         self._since = now if self._since is None else self._since

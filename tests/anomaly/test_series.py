@@ -20,7 +20,11 @@ def recorded():
     data["latency_ms"] = np.where(random.random(len(data["ts"])) < 0.1, np.nan, data["latency_ms"] ** 2)
     driven = Driven(rows_of(data, slice(1000)))
     driven.feed(rows_of(data, slice(1000, None)))
-    return pd.DataFrame(data), [each["series"] for each in (driven.monitor.take(), driven.monitor.peek()) if "series" in each], driven.encoder
+    return (
+        pd.DataFrame(data),
+        [each["series"] for each in (driven.monitor.take(), driven.monitor.peek()) if "series" in each],
+        driven.encoder,
+    )
 
 
 @pytest.mark.parametrize("where", [{}, {"service": "s3"}, {"status": 404}])

@@ -69,7 +69,17 @@ def test_the_demo_has_each_kind_of_incident_where_it_was_planted(store):
 
 
 def test_from_a_value_to_its_incident_and_its_rows(store):
-    group = call("anomalies", store, "--where", "host=web-3", "--start", "2026-03-02T14:00", "--end", "2026-03-02T14:01", "--json").json[-1]
+    group = call(
+        "anomalies",
+        store,
+        "--where",
+        "host=web-3",
+        "--start",
+        "2026-03-02T14:00",
+        "--end",
+        "2026-03-02T14:01",
+        "--json",
+    ).json[-1]
     assert call("anomalies", store, "--id", group["id"], "--json").json == [group]
     assert re.search(r"Where +host=web-3.*Why +latency_ms", call("anomalies", store, "--id", group["id"]).out, re.S)
     rows = call("anomalies", store, "--id", group["id"], "--rows", "--json").json
