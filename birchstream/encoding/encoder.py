@@ -61,7 +61,7 @@ class Encoder:
         self.rows = self.last_time = 0
         """The input rows committed so far, and the time of the last."""
         self.late = LateFields()
-        self._review = Review(inputs, WARM_UP_ROWS, 1)
+        self._review = Review(inputs, WARM_UP_ROWS)
         names = [column.name for column in inputs]
         self._parents = parents(names).difference(names)
         self._used_parents = parents([column.name for column in self.columns + self.keys])
@@ -69,15 +69,25 @@ class Encoder:
 
     @classmethod
     def infer(cls, sample: pa.Table, options: ColumnOptions) -> "Encoder":
-        """The encoder for a stream that starts with `sample`, of which the first `WARM_UP_ROWS` rows count."""
+        """The encoder for a stream that starts with `sample`, of which the first `WARM_UP_ROWS` rows count.
+
+        What fewer rows decide is reviewed once there are that many.
+        """
         encoder = cls(infer_columns(sample, options), options)
+        if len(sample) < WARM_UP_ROWS:
+            for column in encoder.measures:
+                column.tentative = not column.spelling and column.name not in options.roles
+            encoder._review = Review(encoder.inputs, 0, size=WARM_UP_ROWS)
         if encoder.time and encoder.time.gaps:
             encoder.last_time = first_time(encoder.time, *encoder.opened(sample.slice(0, WARM_UP_ROWS))[:2])
         return encoder
 
     def adopted(self) -> "Encoder":
-        """An encoder with the same layout and nothing learned, for another shard of the stream."""
-        encoder = Encoder(self.inputs, self.options)
+        """An encoder with the same layout and nothing learned, for another shard of the stream.
+
+        Its transforms are final, since shards that chose their own would merge only roughly.
+        """
+        encoder = Encoder([dataclasses.replace(column, tentative=False) for column in self.inputs], self.options)
         encoder.last_time = self.last_time
         return encoder
 
@@ -90,8 +100,7 @@ class Encoder:
 
     def state(self) -> dict[str, Any]:
         """The small part of what `from_state` needs, as plain JSON values."""
-        review = {"start": self._review.start, "stride": self._review.stride}
-        return self.layout() | {"rows": self.rows, "last_time": self.last_time, "review": review}
+        return self.layout() | {"rows": self.rows, "last_time": self.last_time, "review": dict(self._review.schedule)}
 
     def memory(self) -> dict[str, Any]:
         """The bulky part: names, templates and samples."""
@@ -162,6 +171,9 @@ class Encoder:
         columns = revision.with_late(columns, late, self.options)
         if not any(column.size for column in columns):
             columns = [dataclasses.replace(column, waiting=False) for column in self.inputs]
+        tentative = {column.name for column in columns if column.tentative}
+        for column in self.measures:
+            column.tentative &= column.name in tentative
         if columns == self.inputs:
             self._review = self._review.following(columns, self.rows) if reviewing else self._review
             return None
@@ -280,7 +292,7 @@ class Encoder:
         columns, changes = revision.stamped(self.inputs, columns, self.rows)
         encoder = Encoder(with_slots(columns), options, self.memories)
         encoder.changes, encoder.rows, encoder.last_time, encoder.late = changes, self.rows, self.last_time, self.late
-        encoder._review = Review(encoder.inputs, self.rows, 1)
+        encoder._review = Review(encoder.inputs, self.rows)
         return encoder
 
 

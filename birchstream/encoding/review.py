@@ -31,9 +31,9 @@ _JITTER = np.arange(SAMPLE_ROWS) ** 2 * 2_654_435_761 >> 13
 class Review:
     """The sample for the next review, which begins at the input row `start`."""
 
-    def __init__(self, inputs: list[Column], start: int, stride: int) -> None:
-        self.start, self.stride, self.due = start, stride, start + stride * SAMPLE_ROWS
-        self._rows = start + stride * np.arange(SAMPLE_ROWS) + _JITTER % stride
+    def __init__(self, inputs: list[Column], start: int, stride: int = 1, size: int = SAMPLE_ROWS) -> None:
+        self.schedule, self.due = {"start": start, "stride": stride, "size": size}, start + stride * size
+        self._rows = start + stride * np.arange(size) + _JITTER[:size] % stride
         self._keys = [column for column in inputs if column.is_key]
         context = [column for column in inputs if column.role == "context" and not column.told]
         self._ids = [column for column in context if column.form in _NAMES]
@@ -43,13 +43,14 @@ class Review:
         self._slots = np.array([each.start + slot for each, count in self._numbers for slot in range(count)], np.int64)
         self.idle = not (relating or self._ids or self._counters)
         """Whether there is nothing to sample."""
-        count = 0 if self.idle else SAMPLE_ROWS
+        count = 0 if self.idle else size
         self._hashes = np.zeros((count, len(self._keys) + len(self._ids)), np.int64)
         self._values = np.zeros((count, len(self._slots) + len(self._counters)))
         self._taken = 0
 
     def following(self, inputs: list[Column], start: int) -> "Review":
-        return Review(inputs, start, min(4 * self.stride, _LONGEST_STRIDE))
+        whole = self.schedule["size"] == SAMPLE_ROWS
+        return Review(inputs, start, min(4 * self.schedule["stride"], _LONGEST_STRIDE) if whole else 1)
 
     def add(
         self,
@@ -86,14 +87,14 @@ class Review:
         numbers = {column.name: block for (column, _), block in zip(blocks, values, strict=False)}
         columns = []
         for column in inputs:
-            if column.told or column.role in ("boolean", "presence"):
+            if (column.told and not column.tentative) or column.role in ("boolean", "presence"):
                 columns.append(column)
             elif column.name in hashes:
                 columns.append(reviewed_key(column, tally(hashes[column.name])))
             elif column.name in numbers and (column.tentative or column.form == "counter"):
                 columns.append(_reviewed_numbers(column, numbers[column.name][:, 0], options))
             else:
-                columns.append(column)
+                columns.append(replace(column, tentative=False))
         # The hashes of a column that has just turned to templates are those of its old values.
         hashes = {
             new.name: hashes[new.name]
@@ -113,7 +114,7 @@ class Review:
 
 
 def _reviewed_numbers(column: Column, values: np.ndarray, options: ColumnOptions) -> Column:
-    """A counter that turns out to fall as well, or a late column with a transform that rests on more values."""
+    """A counter that turns out to fall as well, or a column whose transform rested on few values."""
     read = column.restore(values[np.abs(values) <= LARGEST])
     if len(read) < FEWEST_ROWS or (column.form == "counter" and np.mean(np.diff(read) < 0) < 0.1):
         return column

@@ -163,3 +163,15 @@ def test_format_1_s_column_that_was_empty_still_takes_numbers_and_names():
     encoder, _, (batch,) = feed(encoder, [pa.table({"e": ["2", "down"]})])
     np.testing.assert_array_equal(batch.rows[:, 0], [2, np.nan])
     assert (batch.key_names(0, np.arange(2)), roles(encoder)) == ([None, "down"], {"e": "category"})
+
+
+def test_what_a_short_warm_up_decides_is_reviewed_at_a_thousand_rows():
+    table = pa.table({"x": NOISE, "wait": np.exp(NOISE[::-1] * np.where(NUMBERS < 200, 0.1, 2))})
+    first = infer(table[:200])
+    shard, changes, _ = feed(first.adopted(), [table])
+    assert changes == []
+    encoder, changes, _ = feed(first, [table], restart=True)
+    assert changes == [(1000, "Column 'wait' is now numeric: numbers with a heavy tail.")]
+    assert align([encoder, shard])[0].width == 2
+    steady = infer(table[1000:1200])
+    assert feed(steady, [table[1000:]])[0] is steady
