@@ -7,8 +7,8 @@ import numpy as np
 from birchstream._kernels.jit import helper, inline, kernel
 
 MAX_DEPTH = 64
-FEW_FIELDS = 4096
-"""The room that a scan first makes for fields. With more of them it starts again."""
+FEW_FIELDS, GROWTH = 4096, 8
+"""A scan first makes room for so many fields, and a value in every so many bytes. With more, it starts again."""
 
 NULL, NOT_A_NUMBER, BOOLEAN, INTEGER, FLOAT, HUGE, STRING, ARRAY, OBJECT = range(9)
 """The kinds of value. A huge number may not fit in 64 bits, so it stays text."""
@@ -39,15 +39,14 @@ class Scan(NamedTuple):
 
 def scan(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Scan:
     """Check each document `data[start:end]`, and list its values by field."""
-    # Sized for the worst case; only the pages that get used are ever touched.
-    tape = np.empty((len(data) + 1, 4), np.int32)
     verdicts, first_values = np.zeros(len(starts), np.uint8), np.zeros(len(starts) + 1, np.int64)
     stack = np.empty(MAX_DEPTH + 1, np.int64)
-    room, n_fields = FEW_FIELDS, 0
+    room, values, n_fields = FEW_FIELDS, len(data) // GROWTH + 1, 0
     while not n_fields:
+        tape = np.empty((values, 4), np.int32)
         fields, slots = np.zeros((room, 4), np.int32), np.zeros(2 * room, np.int32)
         n_fields = _scan(data, starts, ends, verdicts, first_values, tape, fields, slots, stack)
-        room *= 8
+        room, values = room * GROWTH, len(data) + 1
     return Scan(verdicts, first_values, tape[: first_values[-1]], fields[:n_fields])
 
 
@@ -208,7 +207,7 @@ def _scan(
     slots: np.ndarray,
     stack: np.ndarray,
 ) -> int:
-    """Returns the number of fields, or 0 if there is no room for them."""
+    """Returns the number of fields, or 0 if there is no room for them or their values."""
     n_fields = 1
     for document in range(len(starts)):
         end, used = ends[document], first_values[document]
@@ -228,6 +227,8 @@ def _scan(
             if stop < 0 or depth > MAX_DEPTH:
                 verdict = SYNTAX if stop < 0 else TOO_DEEP
                 break
+            if used == len(tape):
+                return 0
             tape[used, FIELD], tape[used, KIND], tape[used, START], tape[used, END] = field, kind, i, stop
             used += 1
             i = _skip_space(data, stop, end)
