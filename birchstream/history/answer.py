@@ -1,6 +1,7 @@
 """The answer to a query: clusters in the user's columns and units."""
 
 import functools
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -94,7 +95,7 @@ class Answer:
         if self.encoder and any(each.role == "vector" and each.size > LONGEST_VECTOR for each in self.encoder.columns):
             prose = [column.name for column in self.encoder.inputs if column.role in ("context", "text")]
             for cluster, row in zip(self._typical.feature.tolist(), self._typical.row.to_pylist(), strict=True):
-                found = map(examples.cells(row).get, prose)
+                found = map(json.loads(row).get, prose)
                 texts[cluster].append(" ".join(cell for cell in found if isinstance(cell, str) and " " in cell))
         return naming.telling_words(texts)
 

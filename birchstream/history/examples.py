@@ -1,13 +1,12 @@
 """The real rows that stand for each cluster."""
 
 import json
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from birchstream.encoding import Encoder
+from birchstream.encoding.privacy import covers
 from birchstream.history.notes import Examples
 from birchstream.history.summary import Summary
 
@@ -28,26 +27,9 @@ def typical_first(summary: Summary) -> Examples:
 
 def without_ignored(rows: pa.Array, encoder: Encoder) -> pa.Array:
     """Rows in JSON, less the columns that have been left out since they were stored."""
-    columns = {column.name for column in encoder.inputs if column.role == "ignored"}
-
-    def kept(fields: dict[str, Any], path: str) -> dict[str, Any]:
-        return {
-            name: kept(value, f"{path}{name}.") if isinstance(value, dict) else value
-            for name, value in fields.items()
-            if path + name not in columns
-        }
-
-    if not columns:
+    if not (ignored := [column.name for column in encoder.inputs if column.role == "ignored"]):
         return rows
-    texts = [json.dumps(kept(json.loads(row), ""), ensure_ascii=False) for row in rows.to_pylist()]
-    return pa.array(texts, pa.string())
-
-
-def cells(row: str) -> dict[str, Any]:
-    """A row in JSON, by its columns' dotted names."""
-
-    def flat(fields: dict[str, Any], path: str) -> Iterator[tuple[str, Any]]:
-        for name, value in fields.items():
-            yield from flat(value, f"{path}{name}.") if isinstance(value, dict) else [(path + name, value)]
-
-    return dict(flat(json.loads(row), ""))
+    kept = (
+        {name: cell for name, cell in json.loads(row).items() if not covers(ignored, name)} for row in rows.to_pylist()
+    )
+    return pa.array([json.dumps(row, ensure_ascii=False) for row in kept], pa.string())

@@ -49,8 +49,10 @@ def telling_words(texts: list[list[str]]) -> list[list[str]]:
 
 
 def _parts(traits: list[dict[str, Any]]) -> list[str]:
-    """A value that most rows have says more than a number, so it comes first."""
+    """A value that most rows have says more than a number, so it comes first. One that no others have is enough."""
     strong = [trait for trait in traits if trait["strength"] >= _TELLING] or traits[:1]
+    if own := [_part(trait) for trait in strong if _holds(trait) and trait["value"] >= 0.9 and trait["other"] < 0.001]:
+        return [min(own, key=len)]
     return [_part(trait) for trait in sorted(strong, key=lambda trait: not _holds(trait))]
 
 

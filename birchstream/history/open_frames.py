@@ -92,7 +92,8 @@ class OpenFrames:
         self._state[0] = 0
         self._slots.fill(-1)
         self._log.clear()
-        self._counted, self._examples = Notes(np.empty(0)), []
+        self._examples = []
+        self._counted = frames[0].notes[:0] if frames else self._counted  # It keeps the names, for the next frames.
         return frames
 
     def _counts(self) -> Notes:

@@ -12,12 +12,14 @@ from birchstream.history.measures import Measure, measured, separation
 from birchstream.history.shares import Key
 from birchstream.history.summary import NOISE, Summary
 from birchstream.history.value_counts import Groups, ValueCounts
-from birchstream.history.variation import Change
+from birchstream.history.variation import FITFUL, LONE, STEADY, Change
 from birchstream.tree.features import Features
 
 _GROWTH = 1.2
-_MOVE = 0.3
+MOVE = 0.3
 """In standard deviations of the rows that moved."""
+_SLIGHT = 0.1
+"""In standard deviations of all the rows. A smaller move is not worth telling, however steady the value is."""
 _FEWEST_ROWS = 8
 _COMMON = 256
 """So many of each period's commonest values are compared."""
@@ -60,6 +62,9 @@ class Period:
     def totals(self, key: Key) -> ValueCounts:
         return key.counts(self.summary.noted).pooled(Groups.of(np.zeros(len(self.features), np.int64), 1))
 
+    def weights(self, members: Members) -> np.ndarray:
+        return np.bincount(members.item, members.share * self.features.weight[members.feature], members.items)
+
     def pooled(self, members: Members) -> Features:
         return self.features[members.feature].weighted(members.share).pooled(members.item, members.items)
 
@@ -100,7 +105,7 @@ def expectations(before: Period, after: Period, *, by_share: bool) -> np.ndarray
     return np.array(factors)
 
 
-def count_change(before: np.ndarray, after: np.ndarray, factors: np.ndarray) -> Change:
+def count_change(before: np.ndarray, after: np.ndarray, factors: np.ndarray, lone: np.ndarray) -> Change:
     """The log ratio of numbers of rows, beyond the nearest of the `factors`. Its noise is that of a Poisson count."""
     factor = np.clip(after / np.maximum(before, 1e-300), factors.min(), factors.max())
     due = (before + after) / (1 + factor)
@@ -110,13 +115,15 @@ def count_change(before: np.ndarray, after: np.ndarray, factors: np.ndarray) -> 
         for count, expected in ((before, due), (after, due * factor))
     )
     noise = np.where(deviance > 1e-6, np.abs(size) / np.sqrt(np.maximum(deviance, 1e-6)), 1.0)
-    return Change(size, noise, np.abs(size) >= np.log(_GROWTH))
+    sort = np.where(np.minimum(before, after) > 0, STEADY, np.where(lone, LONE, FITFUL))
+    return Change(size, noise, np.abs(size) >= np.log(_GROWTH), sort)
 
 
-def mean_change(before: Features, after: Features, unit: float) -> Change:
-    """The difference of each slot's means."""
+def mean_change(before: Features, after: Features, unit: float, spread: np.ndarray) -> Change:
+    """The difference of each slot's means. `spread` is each slot's standard deviation in the whole stream, or 0."""
     fewest = np.minimum(before.present, after.present) / unit
     size = np.where(fewest > 0, after.mean - before.mean, 0.0)
     variance = (before.variance + after.variance) / 2 + (size / 20) ** 2
     noise = np.sqrt(2 * variance / np.maximum(fewest, 1e-9))
-    return Change(size, noise, (fewest >= _FEWEST_ROWS) & (separation(after, before) >= _MOVE))
+    large = (separation(after, before) >= MOVE) & (np.abs(size) >= _SLIGHT * spread)
+    return Change(size, noise, large & (fewest >= _FEWEST_ROWS), np.where(fewest >= _FEWEST_ROWS, STEADY, FITFUL))

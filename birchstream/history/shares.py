@@ -13,6 +13,9 @@ from birchstream.history.value_counts import NULL, Groups, ValueCounts
 TOP_VALUES = 10
 NO_VALUE = "(no value)"
 
+_SEARCHED = 32
+"""For each value shown, so many are looked at, since the names of those past retention are gone."""
+
 
 @dataclass(frozen=True)
 class Key:
@@ -60,11 +63,13 @@ class Shares:
         """The places and names of each cluster's `most` counts of the highest positive `rank`, that have a name."""
         cluster = self.counts.feature
         order = np.lexsort((self.counts.value, -rank, cluster))
-        order = order[(np.arange(len(order)) - self.counts.offsets[cluster] < most) & (rank[order] > 0)]
-        values = self.counts.value[order]
-        names = np.where(values == NULL, NO_VALUE, np.array(self.key.names(self.counts, values), object))
+        order = order[(np.arange(len(order)) - self.counts.offsets[cluster] < _SEARCHED * most) & (rank[order] > 0)]
+        values, places = np.unique(self.counts.value[order], return_inverse=True)
+        names = np.where(values == NULL, NO_VALUE, np.array(self.key.names(self.counts, values), object))[places]
         known = np.not_equal(names, np.array(None))
-        return order[known], names[known].tolist()
+        order, names = order[known], names[known]
+        first = np.arange(len(order)) - np.searchsorted(cluster[order], cluster[order]) < most
+        return order[first], names[first].tolist()
 
     def center(self) -> pa.Array:
         """The commonest values, each with its share of all the cluster's rows. Null if no row has a value."""

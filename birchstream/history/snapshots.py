@@ -10,8 +10,8 @@ from birchstream.history.thinning import thinned_labels
 from birchstream.history.value_counts import EXACT, NULL, ValueCounts
 from birchstream.store.parts import Part
 
-_FEWEST_FEATURES = 32
-_ROWS_A_FEATURE = 32
+_FEWEST_FEATURES = 64
+_ROWS_A_FEATURE = 256
 _FAINTEST_SHARE = 0.01
 
 

@@ -11,7 +11,7 @@ from birchstream.tree.features import Features
 from birchstream.tree.panels import squared_distance
 
 _FINE_BITS = 24
-_COARSE_BITS = 4
+_COARSE_BITS = 2
 
 
 class Thinning(NamedTuple):

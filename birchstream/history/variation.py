@@ -1,6 +1,6 @@
 """How much a stream usually varies, learned from pairs of its ordinary periods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from birchstream.units.times import DAY
 Span = tuple[int, int]
 Pair = tuple[Span, Span]
 
+STEADY, FITFUL, LONE = _SORTS = range(3)
+"""An item that is in both periods of a pair, in one of them and also in others, or in that one alone."""
 CHANCE = 4.0
 """A difference of fewer standard errors than this is never reported."""
 _MARGIN = 1.5
@@ -25,6 +27,8 @@ class Usual(NamedTuple):
     periods: list[Summary]
     pairs: list[tuple[int, int]]
     """Places in `periods`."""
+    alarming: Sequence[tuple[str, str | None]] = ()
+    """The columns and values that anomaly groups named in those periods."""
 
 
 class Change(NamedTuple):
@@ -35,6 +39,8 @@ class Change(NamedTuple):
     """The standard error of `size`, from sampling alone."""
     matters: np.ndarray
     """Whether it is large enough to tell, if it is no chance."""
+    sort: np.ndarray
+    """STEADY, FITFUL or LONE. Each item is held against those of its own sort."""
 
 
 def ordinary_pairs(before: Span, after: Span, kept: Span, grain: int) -> list[Pair]:
@@ -77,30 +83,34 @@ def _meet(one: Span, other: Span) -> bool:
     return one[0] < other[1] and other[0] < one[1]
 
 
-def unusual(change: Change, ordinary: list[Change], pairs: list[tuple[int, int]]) -> np.ndarray:
+def unusual(
+    change: Change, ordinary: list[Change], pairs: list[tuple[int, int]], alarming: np.ndarray | None
+) -> np.ndarray:
     """A mask of the items whose `change` is beyond both their own usual change and what any item usually reaches.
 
     The second test is what keeps thousands of values, some of which come and go every day, from filling the answer.
+    The items in the mask `alarming` have a say in it only if most pairs have their like.
     """
     if not ordinary or not change.size.size:
-        return _score(change, 0.0) >= CHANCE
+        return _score(change, np.empty((0, *change.size.shape))) >= CHANCE
     excess = np.array([np.maximum(each.size**2 - each.noise**2, 0.0) for each in ordinary])
     peaks = []
     for each, pair in zip(ordinary, pairs, strict=True):
         others = np.array([set(pair).isdisjoint(other) for other in pairs])
-        others = others if others.any() else np.array([pair != other for other in pairs])
-        peaks.append(_score(each, _usual_variance(excess[others])).max())
-    peak = np.sort(peaks)[-1 - len(peaks) // _ONE_ODD_IN]
-    return _score(change, _usual_variance(excess)) >= max(CHANCE, _MARGIN * peak)
+        scores = _score(each, excess[others if others.any() else np.array([pair != other for other in pairs])])
+        calm = scores if alarming is None else (scores.T * ~alarming).T
+        peaks.append([[some[each.sort == sort].max(initial=0.0) for sort in _SORTS] for some in (calm, scores)])
+    calm_peaks, all_peaks = np.sort(peaks, axis=0).swapaxes(0, 1)
+    usual = np.maximum(calm_peaks[-1 - len(peaks) // _ONE_ODD_IN], all_peaks[(len(peaks) - 1) // 2])
+    return _score(change, excess) >= np.maximum(CHANCE, _MARGIN * usual)[change.sort]
 
 
-def _usual_variance(excess: np.ndarray) -> np.ndarray | float:
-    """An item's own, or the typical item's if that is larger, since a few pairs can miss how much it varies."""
-    if not len(excess):
-        return 0.0
-    own = np.sort(excess, axis=0)[: len(excess) - len(excess) // _ONE_ODD_IN].mean(axis=0)
-    return np.maximum(own, np.median(own, axis=0))
+def _score(change: Change, excess: np.ndarray) -> np.ndarray:
+    """The change in standard errors, given the variance beyond sampling that each ordinary pair showed.
 
-
-def _score(change: Change, variance: np.ndarray | float) -> np.ndarray:
+    An item takes the typical item's variance if that is larger than its own, since a few pairs can miss it.
+    """
+    usual = np.sort(excess, axis=0)[: len(excess) - len(excess) // _ONE_ODD_IN]
+    own = usual.sum(axis=0) / max(len(usual), 1)
+    variance = np.where(change.sort == LONE, own, np.maximum(own, np.median(own, axis=0))) if own.size else own
     return change.matters * np.abs(change.size) / np.maximum(np.sqrt(change.noise**2 + variance), 1e-300)

@@ -9,7 +9,6 @@ import numpy as np
 
 from birchstream.encoding import Encoder
 from birchstream.errors import OptionError
-from birchstream.history.examples import cells
 from birchstream.history.notes import Notes
 from birchstream.history.value_counts import NULL
 from birchstream.tree.features import Features
@@ -95,5 +94,5 @@ class Where:
 
     def fits(self, row: str, columns: Iterable[str]) -> bool:
         """Whether a row in JSON has the wanted values in these columns."""
-        found = cells(row)
+        found = json.loads(row)
         return all(self.is_wanted(column, found.get(column)) for column in columns)

@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from birchstream.anomaly.table import GROUPS
 from birchstream.errors import DataError, OptionError
 from birchstream.history.answer import Context
 from birchstream.history.frames import FINE_FOR, Frames, coarsest
@@ -19,7 +21,7 @@ from birchstream.history.where import Where
 from birchstream.history.window import window
 from birchstream.options import QueryOptions
 from birchstream.query.clusters import Clusters
-from birchstream.store.parts import Checkpoint, Part
+from birchstream.store.parts import Checkpoint, Part, joined
 from birchstream.units.times import as_datetime, duration, instant, iso
 
 Edges = tuple[int | None, int | None]
@@ -80,7 +82,16 @@ def usual_periods(checkpoint: Checkpoint, values: Mapping[str, str | None], befo
     }
     periods = {span: period for span, period in periods.items() if len(period.features)}
     places = {span: place for place, span in enumerate(periods)}
-    return Usual(list(periods.values()), [(places[a], places[b]) for a, b in pairs if a in places and b in places])
+    numbered = [(places[one], places[other]) for one, other in pairs if one in places and other in places]
+    return Usual(list(periods.values()), numbered, _alarming(checkpoint, list(periods)))
+
+
+def _alarming(checkpoint: Checkpoint, spans: list[Span]) -> list[tuple[str, str | None]]:
+    groups = joined(checkpoint.of_kind("anomalies", "open"), GROUPS)
+    first, last = (groups[name].cast(pa.int64()).to_numpy()[:, None] for name in ("first_seen", "last_seen"))
+    starts, ends = np.array(spans, np.int64).reshape(-1, 2).T
+    named = groups["where"].filter(((first < ends) & (last >= starts)).any(axis=1)).to_pylist()
+    return list({(each["column"], each["value"]) for where in named for each in where})
 
 
 def _timed(checkpoint: Checkpoint) -> bool:

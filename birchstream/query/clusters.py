@@ -1,5 +1,6 @@
 """What `clusters()` returns: an answer that can also label rows, be compared and be drawn."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -76,14 +77,19 @@ class Clusters(Answer):
         return Clusters(summary, self.encoder, replace(self.context, reference=None, members=members))
 
     def predict(self, batch: Any) -> pa.Array:
-        """The cluster id of each row: -1 for one far from every cluster, and null for a bad one."""
+        """The cluster id of each row: -1 for one far from every cluster, and null, with a warning, for a bad one."""
         if self.encoder is None:
             return pa.array(np.full(sum(map(len, batches(batch))), NOISE))
-        found = [
-            scattered(self._predicted(encoded.rows, encoded.nulls), encoded.kept, count)
-            for encoded, count in self.encoder.encode_all(batch)
-        ]
-        return pa.concat_arrays([pa.array([], pa.int64()), *found])
+        found, reasons = [pa.array([], pa.int64())], []
+        for encoded, count in self.encoder.encode_all(batch):
+            found.append(scattered(self._predicted(encoded.rows, encoded.nulls), encoded.kept, count))
+            reasons += encoded.reasons[:1].to_pylist()
+        ids = pa.concat_arrays(found)
+        if reasons:
+            warnings.warn(
+                f"{ids.null_count:,} of {len(ids):,} rows have no cluster. The first: {reasons[0]}", stacklevel=2
+            )
+        return ids
 
     def diff(self, before: "Clusters") -> pa.Table:
         """What has changed since `before` by more than it usually does, the most important first."""

@@ -203,7 +203,8 @@ class Queries:
         from birchstream.query.clustering import clusters_of, usual_periods
 
         def usual(*spans: tuple[int, int]) -> Any:
-            return self._answer(lambda newest: usual_periods(newest, where, *spans), "latest", "memory", "frames")
+            kinds = "latest", "memory", "frames", "anomalies", "open"
+            return self._answer(lambda newest: usual_periods(newest, where, *spans), *kinds)
 
         return clusters_of(checkpoint, span(checkpoint, start, end), asked, where, Feedback(self.path).names(), usual)
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -110,3 +111,73 @@ def test_traits_compare_a_cluster_with_the_rows_of_the_others():
     assert [second[0]["value"], second[0]["other"]] == pytest.approx(expected[:2])
     assert 0.5 * expected[2] < second[0]["strength"] <= expected[2]
     assert (third[0]["category"], third[0]["value"], third[0]["other"]) == ("blue", blue[blue].mean(), 0)
+
+
+def access_log(days, seed=0):
+    """Two pages' worth of steady traffic with a daily swing, and a few clients a day that come once, in a burst."""
+    random, parts = np.random.default_rng(seed), []
+    for day in range(days):
+        count = int(2500 * random.uniform(0.85, 1.15))
+        bursts = [(f"crawler-{day}-{each}", random.integers(30, 70)) for each in range(4)]
+        clients = [f"client-{each}" for each in random.zipf(1.3, count) % 500]
+        clients += [name for name, size in bursts for _ in range(size)]
+        starts = [np.full(size, random.uniform(0, 86_000)) for _, size in bursts]
+        seconds = day * 86_400 + np.concatenate([86_400 * random.beta(2, 2, count), *starts])
+        pages = np.minimum(random.geometric(0.15, len(clients)), 30)
+        parts.append(
+            pd.DataFrame({"ts": pd.to_datetime(seconds.round(), unit="s"), "client": clients})
+            .assign(path=[f"/{chr(97 + page % 26) * (1 + page // 26)}" for page in pages])
+            .assign(size=random.normal(100 + 40 * (pages % 4), 3), host=random.choice(list("abcd"), len(clients)))
+            .assign(wait=random.normal(20, 2, len(clients)))
+        )
+    return pd.concat(parts).sort_values("ts", ignore_index=True)
+
+
+def day(engine, number, **options):
+    return engine.clusters(f"1970-01-{number + 1:02}", f"1970-01-{number + 2:02}", **options)
+
+
+@pytest.fixture(scope="module")
+def site():
+    log = access_log(10)
+    today = log["ts"].dt.day - 1
+    log.loc[(today == 8) & (log["host"] == "c"), "wait"] += 3
+    scan = log[today == 9].iloc[1000:1400].assign(client="scanner")
+    engine = Engine(time="ts")
+    engine.ingest(pd.concat([log, scan]).sort_values("ts", ignore_index=True))
+    return engine
+
+
+def test_ordinary_days_of_an_access_log_differ_in_nothing(site):
+    assert [day(site, number + 1).diff(day(site, number))["message"].to_pylist() for number in range(7)] == [[]] * 7
+
+
+def test_a_measure_that_moved_is_told_once_with_its_value(site):
+    (row,) = [row for row in day(site, 8).diff(day(site, 7)).to_pylist() if row["kind"] != "cluster"]
+    assert (row["kind"], row["id"], row["where"]) == ("measure", None, [{"column": "host", "value": "c"}])
+    assert row["columns"][0]["column"] == "wait" and row["message"].startswith("host=c: wait moved from")
+
+
+def test_a_new_value_is_told_only_if_new_values_are_not_usually_so_large(site):
+    (row,) = [row for row in day(site, 9).diff(day(site, 7)).to_pylist() if "client" in row["message"]]
+    assert (row["kind"], row["changes"], row["name"]) == ("value", ["new"], "client=scanner")
+    assert row["count_after"] == pytest.approx(400, abs=5)
+
+
+def test_where_keeps_a_diff_to_one_value_s_rows(site):
+    moved, steady = (day(site, 8, where={"host": host}).diff(day(site, 7, where={"host": host})) for host in "ca")
+    assert "wait moved" in moved["message"][0].as_py() and not len(steady)
+
+
+def test_a_new_template_is_named():
+    random = np.random.default_rng(0)
+    forms = ["Connection from 10.0.0.{} closed", "Request {} served from the cache", "Worker {} is idle again"]
+    lines = [forms[form].format(random.integers(250)) for form in random.integers(3, size=7200)]
+    lines[5000:6200:20] = [f"No space left on device {number}" for number in range(60)]
+    engine = Engine(time="ts")
+    engine.ingest(pa.table({"ts": pa.array(np.arange(7200), pa.timestamp("s")), "message": lines}))
+    (message,) = window(engine, 1, 2).diff(window(engine, 0, 1))["message"].to_pylist()
+    assert "No space left on device <*>" in message and "new, 60 rows" in message
+    templates = engine.templates().to_pylist()
+    assert templates[-1]["template"] == "No space left on device <*>" and sum(t["count"] for t in templates) == 7200
+    assert engine.clusters(where={"message": "No space left on device <*>"}).rows == 60

@@ -7,6 +7,7 @@ import birchstream
 from birchstream import Engine, OptionError
 from birchstream.history import archive
 from birchstream.history.frames import BUDGET, Frames
+from birchstream.history.identity import FIRST_TEMPORARY_ID
 from birchstream.tree.features import Features
 from tests.streams import CORNERS, at, blobs, feed, table
 
@@ -102,3 +103,38 @@ def test_without_event_time_frames_use_the_arrival_time():
 def test_a_bad_query_is_refused(asked):
     with pytest.raises(OptionError):
         Engine().clusters(**asked)
+
+
+def test_the_same_hosts_have_the_live_clusters_day_after_day():
+    random = np.random.default_rng(0)
+    hosts, seconds = np.arange(6 * 2880) % 10, np.arange(6 * 2880) * 30
+    swing = np.sin(seconds / DAY * 2 * np.pi)[:, None] * random.normal(size=(10, 4))[hosts]
+    events = table(3 * random.normal(size=(10, 4))[hosts] + swing + 0.3 * random.normal(size=swing.shape), seconds)
+    engine = Engine()
+    engine.ingest(events.append_column("host", [[f"host-{chr(97 + host)}" for host in hosts]]))
+    live = sorted(engine.clusters().table["id"].to_pylist())
+    assert 1 < len(live) <= 20
+    for day in range(6):
+        assert sorted(engine.clusters(at(day * DAY), at(day * DAY + DAY)).table["id"].to_pylist()) == live
+
+
+def test_a_window_gets_a_cluster_of_its_own_for_rows_that_the_live_ones_have_forgotten():
+    engine = Engine(half_life="2m")
+    engine.ingest(table(np.r_[blobs(3600, 0, CORNERS[:3])[0], blobs(7200, 1, CORNERS[:2])[0]], np.arange(10_800)))
+    live, ids = engine.clusters().table["id"].to_pylist(), engine.clusters(at(0), at(3600)).table["id"].to_pylist()
+    assert len(live) == 2 and sorted(ids) == [*sorted(live), FIRST_TEMPORARY_ID]
+
+
+def test_old_hours_are_thinned_and_keep_their_clusters_and_their_strays(tmp_path):
+    rows, truth = blobs(7 * 1440)
+    rows[100] = 500
+    with Engine(tmp_path) as engine:
+        engine.ingest(table(rows, np.arange(len(rows)) * 60))
+    day = birchstream.open(tmp_path).clusters(at(0), at(DAY))
+    rows, truth = np.delete(rows[:1440], 100, axis=0), np.delete(truth[:1440], 100)
+    assert len(day.summary.features) <= 24 * 9 and day.noise == 1
+    for cluster in day.table.to_pylist():
+        centre, spread = (list(cluster[name].values()) for name in ("center", "spread"))
+        own = rows[truth == np.square(CORNERS - centre).sum(axis=1).argmin()]
+        assert cluster["count"] == len(own)
+        np.testing.assert_allclose([centre, spread], [own.mean(axis=0), own.std(axis=0)], atol=1e-7)
