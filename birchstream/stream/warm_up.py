@@ -49,10 +49,8 @@ class WarmUp:
 
     def with_rows(self, chunk: Chunk, options: EngineOptions, arrival: int) -> "WarmUp":
         """These rows and the chunk's, copied. Ignored columns keep only their names, since warm-up is checkpointed."""
-        table = stack([self.table, chunk.table] if len(self) else [chunk.table])
-        for number, name in enumerate(table.column_names):
-            if is_ignored(name, options) and name not in (options.time, options.weight):
-                table = table.set_column(number, name, pa.nulls(len(table)))
+        table = without_ignored(stack([chunk.table]), options)
+        table = stack([self.table, table]) if len(self) else table
         check(table, options)
         times = np.full(len(chunk.table), arrival) if chunk.timestamps is None else chunk.timestamps
         origins = pa.concat_tables([self.origins, pa.table([chunk.names(), times], schema=ORIGINS)]).combine_chunks()
