@@ -1,7 +1,7 @@
 r"""The speed of macro-clustering beside its peers, in processor time on one thread.
 
 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 RAYON_NUM_THREADS=1 \
-    python benchmarks/macro_speed.py [linkages] [estimator] [refresh]
+    python benchmarks/macro_speed.py [linkages] [estimator] [refresh] [embeddings]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import timeit
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 from common import blobs
 
 from birchstream import Birch, macro
@@ -51,21 +52,53 @@ def estimator() -> None:
     compare("`predict`, scikit-learn's KMeans", ours, milliseconds(lambda: peer.predict(rows)))
 
 
+def topics(count: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of unit length on 100 bent sheets of uneven weight, as embeddings of texts are; and each row's sheet."""
+    random = np.random.default_rng(width)
+    truth = random.choice(100, count, p=random.dirichlet(np.full(100, 4.0)))
+    rows = random.normal(0, 0.3, (count, width)).astype(np.float32)
+    for topic in range(100):
+        along = random.normal(size=(np.count_nonzero(truth == topic), 3))
+        shape = np.column_stack([np.ones(len(along)), along / 2, along**2 / 4])
+        rows[truth == topic] += shape @ random.normal(size=(7, width))
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True), truth
+
+
+def default_refresh(leaves: Features) -> macro.Partition:
+    return macro.cluster(leaves[~macro.find_noise(leaves)], "auto", method="auto", effort="quick")
+
+
 def refresh() -> None:
+    widths = 2, 16, 64, 384
+    compact = [Birch().partial_fit(blobs(100_000, width)).subcluster_features_ for width in widths]
+    bent = [Birch().partial_fit(topics(50_000, width)[0]).subcluster_features_ for width in widths]
     tasks = {
-        "Default refresh": lambda leaves: macro.cluster(leaves[~macro.find_noise(leaves)], "auto", effort="quick"),
-        **{f"`{method}`": partial(macro.cluster, n_clusters=50, method=method) for method in macro.METHODS},
+        "Default refresh, compact groups": (default_refresh, compact),
+        "Default refresh, bent groups": (default_refresh, bent),
     }
-    summaries = [Birch().partial_fit(blobs(100_000, width)).subcluster_features_ for width in (2, 16, 64, 384)]
-    print(
-        "| Milliseconds |", *(f"{len(leaves):,} x {leaves.width} |" for leaves in summaries), "\n|---|---|---|---|---|"
-    )
-    for name, task in tasks.items():
+    tasks |= {f"`{name}`": (partial(macro.cluster, n_clusters=50, method=name), compact) for name in macro.METHODS}
+    print("| Milliseconds |", *(f"{width} columns |" for width in widths), "\n|---|---|---|---|---|")
+    for name, (task, summaries) in tasks.items():
         print(f"| {name} |", *(f"{milliseconds(partial(task, leaves), 3):,.1f} |" for leaves in summaries))
 
 
+def embeddings() -> None:
+    """EVoC uses every core, so this compares the time on the clock, with every core for both."""
+    from evoc import EVoC
+    from sklearn.metrics import adjusted_mutual_info_score
+
+    rows, truth = topics(200_000, 384)
+    print("| `fit_predict`, 200,000 x 384 | Seconds | Clusters | Adjusted mutual information |\n|---|---|---|---|")
+    for name, make in ("birchstream", partial(Birch, n_jobs=-1)), ("EVoC", EVoC):
+        make().fit_predict(rows[:5000])  # Both compile on first use.
+        started = time.perf_counter()
+        labels = make().fit_predict(rows)
+        seconds = time.perf_counter() - started
+        print(f"| {name} | {seconds:.2f} | {labels.max() + 1} | {adjusted_mutual_info_score(truth, labels):.3f} |")
+
+
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (linkages, estimator, refresh)}
+    tables = {table.__name__: table for table in (linkages, estimator, refresh, embeddings)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     for chosen in parser.parse_args().tables:
