@@ -119,7 +119,7 @@ def _weigh(request: Request, space: Space, compact: Compact) -> tuple[Compact, f
     likeness, needed = mixing if credited else mixing * distance, 1 - _CHANCE / len(sample.rows) ** 0.5
     if request.previous_count and not request.count:
         needed *= 1 / _LEEWAY if abs(request.previous_count - count) <= count / 4 else _LEEWAY
-    if count > 1 and not credited and likeness >= needed:
+    if count > 1 and not (credited or fine) and likeness >= needed:
         rows = Features.of_rows(sample.rows)
         if not compact_groups(rows, Sketch.of(rows)).labels.any():
             reason = f"{count} groups of leaf entries are not apart once the entries' own spread is drawn"

@@ -32,12 +32,12 @@ _PRICE = 0.05
 """The share of its edges that a group gives up to be halved."""
 _SMOOTH = 0.07
 """Two pieces have no valley between them if their `_contact` is above this."""
-_TOUCHING = 1.5
+_TOUCHING = 2.0
 """The centres of two pieces that overlap are about this many edges apart."""
 _LINKED = 400.0
 """Ward's cost of merging two communities is divided by one plus this times the share of their edges that join them."""
-_LEEWAY = 0.01
-"""The previous clusters stay until new ones are worth this much more."""
+_LEEWAY, _BROAD_LEEWAY = 0.002, 0.01
+"""The previous clusters stay until new ones are worth this much more. Broader groups vary more by chance."""
 
 
 def graph(request: Request) -> Answer:
@@ -76,14 +76,15 @@ class Communities:
     def _previous_if_as_good(self, labels: np.ndarray) -> np.ndarray | None:
         """They must cut the graph about as well, and leave about as little error, which a new far group would raise."""
         previous, most = self._request.previous, self._request.most
-        if previous is None or self._weight[previous < 0].sum() > _LEEWAY * self._weight.sum():
+        if previous is None or self._weight[previous < 0].sum() > 0.01 * self._weight.sum():
             return None
         start = np.unique(adopted(previous, self._points), return_inverse=True)[1]
         kept = settled(self._graph, start, _PRICE)
         if most is not None and kept.max() >= most:
             return None
         error, fresh = (pool_points(self._points, self._weight, each).error.sum() for each in (kept, labels))
-        as_good = self._graph.worth(kept, _PRICE) >= self._graph.worth(labels, _PRICE) - _LEEWAY
+        leeway = _LEEWAY if labels.max() + 1 >= self.count else _BROAD_LEEWAY
+        as_good = self._graph.worth(kept, _PRICE) >= self._graph.worth(labels, _PRICE) - leeway
         return kept if as_good and error <= 1.15 * fresh and 2 * kept.max() <= 3 * labels.max() else None
 
     @functools.cached_property

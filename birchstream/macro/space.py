@@ -10,6 +10,9 @@ from birchstream.macro.sketch import Sketch
 from birchstream.tree.features import Features
 
 _SAMPLE, _NEIGHBOURS = 256, 10
+_PASSES = 3
+_FLATTENING = 0.15
+"""A principal axis is divided by its variance to this power, so that the first few do not decide everything."""
 _FLOOR = 0.1
 """This share of the mean variance is added to each axis before it is whitened, and likewise to each squared length."""
 
@@ -29,11 +32,17 @@ class Space(NamedTuple):
     def of(cls, features: Features, sketch: Sketch) -> "Space":
         centred = features.mean - features.whole.mean
         if sketch.axes is None:
-            axes = _whitening(centred)
+            axes = np.eye(features.width)
+            for _ in range(_PASSES):  # The neighbours change with the metric.
+                axes = axes @ _whitening(centred @ axes)
         else:  # One step of subspace iteration brings the sketch's axes much nearer to the principal ones.
             shares = (features.weight / features.weight.sum())[:, None]
             axes = np.linalg.qr(centred.T @ (sketch.points * shares))[0]
-        return cls(centred @ axes, axes, sketch.axes is not None)
+            points = centred @ axes
+            variance, turn = np.linalg.eigh(points.T @ points)
+            turn *= np.maximum(variance / (variance.max() or 1.0), 1e-3) ** -_FLATTENING
+            return cls(points @ turn, axes @ turn, True)
+        return cls(centred @ axes, axes, False)
 
     @property
     def placed(self) -> np.ndarray:
