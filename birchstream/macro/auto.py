@@ -4,6 +4,7 @@
 2. `compact.py` finds the compact groups. There may be just one.
 3. `reference.py` asks whether those groups explain the rows. If they do, they start k-means.
 4. Otherwise the clusters are the communities of `graph.py`.
+5. With neither, the values of any categories are the clusters.
 """
 
 from dataclasses import replace
@@ -12,11 +13,12 @@ import numpy as np
 
 from birchstream.macro.cells import condense
 from birchstream.macro.compact import Compact, compact_groups
+from birchstream.macro.grain import Grain, unrelated_flags
 from birchstream.macro.graph import Communities
 from birchstream.macro.kmeans import kmeans
 from birchstream.macro.reference import Sample
 from birchstream.macro.request import Answer, Request
-from birchstream.macro.separation import grain, row_weight
+from birchstream.macro.separation import row_weight
 from birchstream.macro.sketch import Sketch
 from birchstream.macro.space import Space
 from birchstream.macro.strays import far_out, groups_apart
@@ -26,8 +28,6 @@ _CHANCE = 5.0
 """Rows have structure if their likeness to the reference falls short of 1 by this over the root of their number."""
 _LEEWAY = 1.07
 """The factor by which that test leans toward the previous answer."""
-_RELATED = 0.03
-"""A correlation that passes chance by less than this is none."""
 _BLURRED = 0.05
 """Compact groups are left as they are if k-means would move more than this share of the weight."""
 _FEWEST_ENTRIES, _MOST_ENTRIES = 60, 8000
@@ -36,19 +36,21 @@ _LEAST_SHARE, _LEAST_ROWS = 0.001, 10.0
 
 
 def auto(request: Request) -> Answer:
-    if (flags := _unrelated_flags(request.features)).any():
+    grain = Grain.of(request.features)
+    if (flags := unrelated_flags(request.features, grain.flags)).any():
         request = replace(request, features=request.features.scaled(1.0 - flags), known_sketch=None)
+        grain = Grain(*(array * ~flags for array in grain))
     features = request.features
     request, far = replace(request, known_sketch=request.sketch), far_out(request.sketch)
     if not far.any() or (request.count or 0) > np.count_nonzero(~far):
-        return _cluster_bulk(request, 0)
+        return _cluster_bulk(request, grain, 0)
     least = max(_LEAST_SHARE * features.weight.sum(), _LEAST_ROWS * row_weight(features))
     labels = np.empty(len(far), np.int64)
     labels[far] = groups = groups_apart(features[far], features.mean[~far], least)
     if request.previous is not None and request.previous_count:
         earlier = len(np.unique(request.previous[~far & (request.previous >= 0)]))
         request = replace(request, previous_count=earlier or None)
-    answer = _cluster_bulk(replace(request, known_sketch=None).of(~far), int(groups.max()) + 1)
+    answer = _cluster_bulk(replace(request, known_sketch=None).of(~far), grain, int(groups.max()) + 1)
     count = int(answer.labels.max()) + 1
     spare = len(features) if request.count is None else request.count - count
     if request.most is not None and request.count is None:
@@ -57,66 +59,51 @@ def auto(request: Request) -> Answer:
     return answer._replace(labels=labels, merges=None)
 
 
-def _unrelated_flags(features: Features) -> np.ndarray:
-    """The columns of two values that go with no other, if there are others to go by. They only scatter the rows.
-
-    The flags of one category exclude each other, so between flags only a positive correlation counts.
-    """
-    levels, whole = grain(features)[1], features.whole
-    flags, varies = (levels == 2) & (whole.ssd[0] > 0), whole.ssd[0] > 0
-    if not flags.any() or not (varies & (levels > 2)).any():
-        return flags & False
-    scores = (
-        (features.mean - whole.mean)
-        * np.sqrt(features.weight[:, None])
-        / np.sqrt(np.where(varies, whole.ssd[0], np.inf))
-    )
-    correlation = scores[:, flags].T @ scores
-    correlation[np.arange(flags.sum()), np.flatnonzero(flags)] = 0
-    chance = 4 / np.sqrt(whole.weight[0] / row_weight(features))
-    flags[flags] = np.where(flags, correlation, np.abs(correlation)).max(axis=1) < _RELATED + chance
-    return flags
-
-
-def _cluster_bulk(request: Request, far_groups: int) -> Answer:
+def _cluster_bulk(request: Request, grain: Grain, far_groups: int) -> Answer:
     """If a count is given, far groups are left as many clusters of it as the bulk can spare."""
     request = replace(request, known_sketch=request.sketch)
-    compact = compact_groups(request.features, request.sketch, None if request.count else request.previous_count)
-    evidence = compact.evidence | {"method": "kmeans"}
-    if len(request.features) >= _FEWEST_ENTRIES:
-        space = Space.of(request.features, request.sketch)
-        compact, likeness, needed = _weigh(request, space, compact)
-        evidence = compact.evidence | {"method": "kmeans", "likeness": likeness, "structure_under": needed}
+    features, previous, weighed = request.features, None if request.count else request.previous_count, {}
+    compact = compact_groups(features, request.sketch, previous, grain)
+    if len(features) >= _FEWEST_ENTRIES:
+        space = Space.of(features, request.sketch)
+        compact, likeness, needed = _weigh(request, space, compact, bool(grain.nominal.any()))
+        weighed = {"likeness": likeness, "structure_under": needed}
         if likeness < needed and (answer := _communities(request, space, far_groups)):
-            return answer._replace(evidence=answer.evidence and evidence | answer.evidence)
-    start = compact.at_most(request.most, request.sketch)
-    count = int(start.max()) + 1
+            return answer._replace(evidence=answer.evidence and compact.evidence | weighed | answer.evidence)
+    if compact.size == 1 and grain.nominal.any():
+        compact = compact_groups(features, request.sketch, previous, grain._replace(step=grain.step * ~grain.nominal))
     if request.count is not None:
-        return kmeans(replace(request, count=_share(request.count, count, far_groups)))
-    if count <= compact.labels.max():
-        evidence["reason"] += f", which are given in {count} broader groups"
-    elif count == 1:
+        return kmeans(replace(request, count=_share(request.count, compact.size, far_groups)))
+    return _by_kmeans(request, compact, compact.evidence | weighed | {"method": "kmeans"})
+
+
+def _by_kmeans(request: Request, compact: Compact, evidence: dict) -> Answer:
+    start, weight = compact.at_most(request.most, request.sketch), request.features.weight
+    request = replace(request, count=int(start.max()) + 1, start=start)
+    if compact.size == 1:
         evidence["reason"] += ", and there are no communities"
-    answer = kmeans(replace(request, count=count, start=start))
-    # Groups of very unlike size or spread were found one split at a time, and the nearest centre would blur them.
-    if (
-        not compact.one_scale
-        and request.features.weight[answer.labels != start].sum() > _BLURRED * request.features.weight.sum()
-    ):
-        return Answer(start, None, evidence, False)
-    return answer._replace(evidence=evidence)
+    elif request.count != compact.size:
+        evidence["reason"] += f", which are given in {request.count} broader groups"
+    elif not compact.one_scale:
+        # Groups of very unlike size or spread were found one split at a time, and the nearest centre may blur them.
+        moved = kmeans(replace(request, previous=None, quick=True)).labels != start
+        if weight[moved].sum() > _BLURRED * weight.sum():
+            return Answer(start, None, evidence, False)
+    return kmeans(request)._replace(evidence=evidence)
 
 
-def _weigh(request: Request, space: Space, compact: Compact) -> tuple[Compact, float, float]:
+def _weigh(request: Request, space: Space, compact: Compact, categories: bool) -> tuple[Compact, float, float]:
     """The compact groups that hold up, the rows' likeness to a reference, and the likeness that shows structure."""
-    count = int(compact.labels.max()) + 1
+    count = compact.size
     # Unclear groups may be pieces of other shapes or, if the entries are nearly as wide, clumps that the tree made.
     fine = 2 * request.features.error.sum() < request.features.pooled(compact.labels).error.sum()
     credited = count > 1 and (compact.clear or (compact.one_scale and fine))
     sample = Sample(request.features, space, compact.labels * credited)
     mixing, distance = sample.likeness()
     # Real groups are seldom Gaussian copulas, so only communities within them count against them.
-    likeness, needed = mixing if credited else mixing * distance, 1 - _CHANCE / len(sample.rows) ** 0.5
+    likeness = mixing if credited else min(mixing, 1.0) * distance
+    # Categories that go with other columns are structure already, and need less evidence.
+    needed = 1 - _CHANCE / len(sample.rows) ** 0.5 / (2 if categories and count == 1 else 1)
     if request.previous_count and not request.count:
         needed *= 1 / _LEEWAY if abs(request.previous_count - count) <= count / 4 else _LEEWAY
     if count > 1 and not (credited or fine) and likeness >= needed:

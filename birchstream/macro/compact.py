@@ -17,7 +17,8 @@ import numpy as np
 from birchstream._kernels.blas import one_blas_thread
 from birchstream.macro.cells import broader, rough_ward
 from birchstream.macro.distances import squared_distances
-from birchstream.macro.separation import Nodes, grain
+from birchstream.macro.grain import Grain
+from birchstream.macro.separation import Nodes
 from birchstream.macro.sketch import Sketch, pool_points
 from birchstream.tree.features import Features
 
@@ -32,6 +33,7 @@ _CLEAR = 4.3
 _FAR = 6.0
 
 _PEAKS = 10
+_PROMINENT = 1.1
 _LEAST_SHARE = 0.02
 """Step 3 chips off no group with less than this share of a mean cluster's weight."""
 _LEAST_ROWS = 10
@@ -47,6 +49,10 @@ class Compact(NamedTuple):
     clear: bool = True
     """Whether three quarters of the weight lie in clusters that are far from any other."""
 
+    @property
+    def size(self) -> int:
+        return int(self.labels.max()) + 1
+
     def at_most(self, most: int | None, sketch: Sketch) -> np.ndarray:
         """The labels, in `most` broader groups if they are more and have no one scale."""
         if most is None or self.one_scale or self.labels.max() < most:
@@ -61,14 +67,16 @@ class _Choice(NamedTuple):
 
 
 @one_blas_thread()
-def compact_groups(features: Features, sketch: Sketch, previous: int | None = None) -> Compact:
+def compact_groups(
+    features: Features, sketch: Sketch, previous: int | None = None, grain: Grain | None = None
+) -> Compact:
     """Labels for the entries, and the evidence for their number."""
     if len(features) == 1:
         evidence = {"k": [], "score": [], "peaks": [], "separation": [], "reason": "one leaf entry"}
         return Compact(np.zeros(1, np.int64), evidence)
-    nodes, (step, levels) = Nodes(features, sketch, *rough_ward(sketch)), grain(features)
-    if levels.max() <= 2:  # With nothing but flags to go by, their values are the clusters.
-        step = np.zeros(features.width)
+    nodes, grain = Nodes(features, sketch, *rough_ward(sketch)), grain or Grain.of(features)
+    # With nothing but categories to go by, their values are the clusters.
+    step = grain.step * bool(features.whole.ssd[0, ~grain.nominal].any())
     judge = _Judge(nodes, sketch, step)
     choice = judge.decide_after(previous)
     count = len(choice.nodes)
@@ -110,12 +118,14 @@ class _Judge:
         # A birth shows as a split beyond doubt that only the choice makes.
         births = (np.isin(self.splits, chosen).any(axis=1) & (self.apart > 2 * _CLEAR))[previous - 1 :]
         fit = self.index[previous] * _LEEWAY**3 >= self.index[min(len(chosen), len(self.index) - 1)]
-        return fit and not births.any() and self.separation(chosen, 0.1) < _CLEAR
+        grown = len(chosen) > 1.15 * previous and self._prominence(min(len(chosen), len(self.index) - 1)) > _PROMINENT
+        return fit and not (births.any() or grown) and self.separation(chosen, 0.1) < _CLEAR
 
     def _decide(self, strictness: float) -> _Choice:
         peaks, needed = self._peaks(), _FLAT * strictness
         clear = (k for k in peaks if self._separation_at(k) >= needed)
-        prominent = (k for k in peaks if self._separation_at(k) * self._prominence(k) ** 0.5 >= needed)
+        tall = (k for k in peaks if self._prominence(k) > _PROMINENT)
+        prominent = (k for k in tall if self._separation_at(k) * self._prominence(k) ** 0.5 >= needed)
         count = next(itertools.chain(clear, prominent), 1)
         found = self._prune(count, strictness)
         reason = f"the Calinski-Harabasz index peaks at {count}" if count > 1 else "no peak has separate clusters"

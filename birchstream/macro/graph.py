@@ -25,17 +25,18 @@ from birchstream.macro.strays import adopted
 
 _NEIGHBOURS = 12
 _MUTUAL = 4.0
-"""An edge is this much stronger if each end is among the other's neighbours."""
+"""An edge is this much stronger if each end is among the other's neighbours. That tames the hubs which many
+columns bring, so with fewer columns than this the factor is their number."""
 _NEAR_ROWS = 12.0
 """An edge's strength falls with the number of rows that are nearer, from about this many on."""
 _PRICE = 0.05
 """The share of its edges that a group gives up to be halved."""
-_SMOOTH = 0.07
+_SMOOTH = 0.06
 """Two pieces have no valley between them if their `_contact` is above this."""
 _TOUCHING = 2.0
 """The centres of two pieces that overlap are about this many edges apart."""
-_LINKED = 400.0
-"""Ward's cost of merging two communities is divided by one plus this times the share of their edges that join them."""
+_LINKED = 100.0
+"""Ward's cost of merging two communities is divided by 1 + this * sqrt(the share of their edges that join them)."""
 _LEEWAY, _BROAD_LEEWAY = 0.002, 0.01
 """The previous clusters stay until new ones are worth this much more. Broader groups vary more by chance."""
 
@@ -48,7 +49,9 @@ class Communities:
     def __init__(self, request: Request, space: Space) -> None:
         self._request, self._points, self._weight = request, space.placed, request.features.weight
         nearest, distance = neighbours(self._points, min(_NEIGHBOURS, len(self._weight) - 1))
-        self._graph = _neighbour_graph(nearest, distance, self._weight, row_weight(request.features))
+        mutual = distance <= distance[:, -1][nearest]
+        bonus = np.where(mutual, min(_MUTUAL, self._points.shape[1]), 1.0)
+        self._graph = _neighbour_graph(nearest, bonus, self._weight, row_weight(request.features))
         self._pieces = communities(self._graph, _PRICE)
         self._joins = _joins(self._graph, self._pieces, self._points, distance.mean(axis=1))
         self.labels = components(self._joins.pairs, int(self._pieces.max()) + 1)[self._pieces]
@@ -111,12 +114,12 @@ class Communities:
         return Merges(np.concatenate([tier.pairs for tier in tiers]), np.concatenate(heights))
 
 
-def _neighbour_graph(nearest: np.ndarray, distance: np.ndarray, weight: np.ndarray, unit: float) -> Graph:
+def _neighbour_graph(nearest: np.ndarray, bonus: np.ndarray, weight: np.ndarray, unit: float) -> Graph:
     """Heavy entries have somewhat stronger edges, and a very heavy one has the mass to be a community by itself."""
     share, rows = weight / weight.sum(), max(weight.mean() / unit, 1.0)
     root = np.sqrt(np.sqrt(np.maximum(share, 1e-12)))
-    strength = root[:, None] * root[nearest] / (max(1.0, _NEAR_ROWS / rows) + np.arange(nearest.shape[1]))
-    graph = Graph.of(nearest, np.where(distance <= distance[:, -1][nearest], _MUTUAL * strength, strength))
+    falling = 1 / (max(1.0, _NEAR_ROWS / rows) + np.arange(nearest.shape[1]))
+    graph = Graph.of(nearest, root[:, None] * root[nearest] * falling * bonus)
     mass = np.maximum(graph.mass, share / 4)
     return graph._replace(mass=mass / mass.sum())
 
@@ -154,7 +157,7 @@ def _merge_linked(centers: np.ndarray, mass: np.ndarray, links: np.ndarray) -> M
     merges, mass = Merges.empty(len(mass)), mass.copy()
     ward = squared_distances(centers, centers) / (1 / mass[:, None] + 1 / mass)
     np.fill_diagonal(ward, np.inf)
-    costs = ward / (1 + _LINKED * links / np.minimum(mass[:, None], mass))
+    costs = ward / (1 + _LINKED * np.sqrt(links / np.minimum(mass[:, None], mass)))
     for step in range(len(mass) - 1):
         left, right = divmod(int(costs.argmin()), len(mass))
         merges.pairs[step], merges.heights[step] = (left, right), costs[left, right]
@@ -163,6 +166,6 @@ def _merge_linked(centers: np.ndarray, mass: np.ndarray, links: np.ndarray) -> M
         ward[left] = ward[:, left] = np.maximum(row / (joint + mass), 0.0)
         links[left] = links[:, left] = links[left] + links[right]
         mass[left] = joint
-        costs[left] = costs[:, left] = ward[left] / (1 + _LINKED * links[left] / np.minimum(joint, mass))
+        costs[left] = costs[:, left] = ward[left] / (1 + _LINKED * np.sqrt(links[left] / np.minimum(joint, mass)))
         ward[right] = ward[:, right] = costs[right] = costs[:, right] = np.inf
     return merges

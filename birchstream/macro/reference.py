@@ -10,6 +10,7 @@ Rows are drawn with their entries' spread, because the means alone lie in clumps
 
 import numpy as np
 
+from birchstream.macro.grain import leaders
 from birchstream.macro.louvain import Graph, modularity
 from birchstream.macro.neighbours import neighbours
 from birchstream.macro.separation import row_weight
@@ -69,10 +70,7 @@ def _sources(rows: np.ndarray, groups: np.ndarray, random: np.random.Generator) 
     sources = np.empty((count, width), np.int64)
     sources[_sorted_within(groups, gaussian, random), columns] = order
     # Columns whose values always change together are one category's code, and move as one.
-    same = rows[1:] == rows[:-1]
-    same = same[~same.all(axis=1)]
-    follows = np.append(False, (same[:, 1:] == same[:, :-1]).all(axis=0) & same[:, 1:].any(axis=0))
-    return sources[:, np.maximum.accumulate(np.where(follows, 0, columns))]
+    return sources[:, leaders(rows)]
 
 
 def _sorted_within(groups: np.ndarray, values: np.ndarray, random: np.random.Generator) -> np.ndarray:

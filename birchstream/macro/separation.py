@@ -103,32 +103,6 @@ def _luck(rows: np.ndarray) -> np.ndarray:
     return 1 + 1.5 / rows**0.5 + 14 / rows**1.5
 
 
-def grain(features: Features) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, the step between its values if they are discrete, else 0; and how many it has, or infinity."""
-    some = slice(None, None, min(features.mean.size // 2**16, len(features) // 256) + 1)
-    exact = features.ssd[some] == 0
-    columns = np.flatnonzero(exact.any(axis=0))
-    step, levels = np.zeros(features.width), np.full(features.width, np.inf)
-    gaps = np.diff(np.sort(np.where(exact, features.mean[some], np.nan).T[columns], axis=1), axis=1)
-    ties, steps = (gaps == 0).sum(axis=1), (gaps > 0).sum(axis=1)
-    levels[columns] = np.where((ties + 1 >= steps) & (2 * (ties + steps + 1) > len(exact)), steps + 1, np.inf)
-    if steps.any():
-        gaps = np.sort(np.where(gaps > 0, gaps, np.inf), axis=1)
-        median = gaps[np.arange(len(gaps)), np.maximum(steps - 1, 0) // 2]
-        discrete = (steps > 0) & ((ties >= steps) | ((steps >= 4) & (median < 1.01 * gaps[:, 0])))
-        # The widest of the usual steps, since a logarithm of counts has uneven ones.
-        step[columns] = np.where((gaps <= 4 * median[:, None]) & discrete[:, None], gaps, 0.0).max(axis=1)
-    if features.has_nulls and len(flags := np.flatnonzero(levels == 2)):
-        # A flag that says whether a row has some other column is the row's type, and no mere step of a measure.
-        raised = np.where(exact[:, flags], np.sign(features.mean[some][:, flags] - features.whole.mean[:, flags]), 0)
-        has = np.where(features.present[some] > 0, 1.0, -1.0)
-        types = flags[
-            (np.abs(raised.T @ has) == exact[:, flags].sum(axis=0)[:, None])[:, has.std(axis=0) > 0].any(axis=1)
-        ]
-        step[types], levels[types] = 0.0, np.inf
-    return step, levels
-
-
 @kernel
 def _sum_up(children: np.ndarray, moments: tuple, size: np.ndarray, start: np.ndarray) -> None:
     leaves, (weight, mean, error, own, rows) = len(children) + 1, moments
