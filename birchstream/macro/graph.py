@@ -5,7 +5,7 @@
    What is left are the communities.
 
 The hierarchy has three tiers, whose heights lie between 0, 1, 2 and 3: Ward's merges inside each piece, the joining of
-pieces, and Ward's merges of the communities, made cheaper where edges join them.
+pieces, and the merges of communities, which are cheap where they are light, near and joined by edges.
 """
 
 import functools
@@ -22,6 +22,7 @@ from birchstream.macro.separation import row_weight
 from birchstream.macro.sketch import pool_points
 from birchstream.macro.space import Space
 from birchstream.macro.strays import adopted
+from birchstream.tree.features import Features
 
 _NEIGHBOURS = 12
 _MUTUAL = 4.0
@@ -31,12 +32,12 @@ _NEAR_ROWS = 12.0
 """An edge's strength falls with the number of rows that are nearer, from about this many on."""
 _PRICE = 0.05
 """The share of its edges that a group gives up to be halved."""
-_SMOOTH = 0.06
+_SMOOTH = 0.065
 """Two pieces have no valley between them if their `_contact` is above this."""
 _TOUCHING = 2.0
 """The centres of two pieces that overlap are about this many edges apart."""
 _LINKED = 100.0
-"""Ward's cost of merging two communities is divided by 1 + this * sqrt(the share of their edges that join them)."""
+"""The cost of merging two communities is divided by 1 + this * sqrt(the share of their edges that join them)."""
 _LEEWAY, _BROAD_LEEWAY = 0.002, 0.01
 """The previous clusters stay until new ones are worth this much more. Broader groups vary more by chance."""
 
@@ -96,7 +97,7 @@ class Communities:
         pools, small = pool_points(self._points, self._weight, self.labels), self._graph.pooled(self.labels)
         links = np.zeros((self.count, self.count))
         links[small.origins, small.ends] = small.strength
-        return _merge_linked(pools.mean, small.mass, links)
+        return _merge_linked(pools, small.mass, links)
 
     @functools.cached_property
     def _merges(self) -> Merges:
@@ -152,20 +153,29 @@ def _contact(pieces: Graph, means: np.ndarray) -> np.ndarray:
     return contact
 
 
-def _merge_linked(centers: np.ndarray, mass: np.ndarray, links: np.ndarray) -> Merges:
-    """Ward's merges, with the discount for links. The costs follow Lance and Williams's update."""
-    merges, mass = Merges.empty(len(mass)), mass.copy()
-    ward = squared_distances(centers, centers) / (1 / mass[:, None] + 1 / mass)
-    np.fill_diagonal(ward, np.inf)
-    costs = ward / (1 + _LINKED * np.sqrt(links / np.minimum(mass[:, None], mass)))
+def _merge_linked(pools: Features, mass: np.ndarray, links: np.ndarray) -> Merges:
+    """Merges by Ward's cost, with the mean squared distance in place of that of the centres, and less for links.
+
+    The centres of a ring and of the disc inside it coincide, but their rows do not.
+    """
+    merges, mass, spread = Merges.empty(len(mass)), mass.copy(), pools.error / pools.weight
+    squared = squared_distances(pools.mean, pools.mean) + spread[:, None] + spread
+    np.fill_diagonal(squared, np.inf)
+
+    def costs_of(rows: int | slice) -> np.ndarray:
+        own = mass[rows, None]
+        discount = 1 + _LINKED * np.sqrt(links[rows] / np.minimum(own, mass))
+        costs: np.ndarray = squared[rows] / ((1 / own + 1 / mass) * discount)
+        return costs
+
+    costs = costs_of(slice(None))
     for step in range(len(mass) - 1):
         left, right = divmod(int(costs.argmin()), len(mass))
         merges.pairs[step], merges.heights[step] = (left, right), costs[left, right]
         joint = mass[left] + mass[right]
-        row = (mass[left] + mass) * ward[left] + (mass[right] + mass) * ward[right] - mass * ward[left, right]
-        ward[left] = ward[:, left] = np.maximum(row / (joint + mass), 0.0)
+        squared[left] = squared[:, left] = (mass[left] * squared[left] + mass[right] * squared[right]) / joint
         links[left] = links[:, left] = links[left] + links[right]
         mass[left] = joint
-        costs[left] = costs[:, left] = ward[left] / (1 + _LINKED * np.sqrt(links[left] / np.minimum(joint, mass)))
-        ward[right] = ward[:, right] = costs[right] = costs[:, right] = np.inf
+        costs[left] = costs[:, left] = costs_of(left)
+        squared[right] = squared[:, right] = costs[right] = costs[:, right] = np.inf
     return merges
