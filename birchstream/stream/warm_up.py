@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from birchstream.encoding import WARM_UP_ROWS, check, event_times, is_ignored, stack
+from birchstream.encoding import WARM_UP_ROWS, check, event_times, stack, without_ignored
 from birchstream.options import EngineOptions
 from birchstream.units.times import HOUR
 from birchstream_connectors.source import UNKNOWN_TIME, Chunk
