@@ -160,12 +160,13 @@ class Engine(Queries):
 
     def _consume(self, chunk: Chunk, *, replayable: bool = False) -> pa.Table:
         """Take a chunk through steps 1 to 5. If it is `replayable`, doubtful rows can be undone by a later refusal."""
-        results = []
-        for piece in self._state.pieces(chunk):
-            if piece is not chunk:
+        results, refusable = [], True
+        for number, piece in enumerate(self._state.pieces(chunk)):
+            # A later piece may be refused, unless the whole chunk is known to be clean.
+            if number == 0 and piece is not chunk and (refusable := not self._state.is_clean(chunk)):
                 self._transaction.save()
-            step = self._learn if self._state.model and len(piece.table) else self._wait
-            results.append(step(piece, replayable))
+            learning = self._state.model and len(piece.table)
+            results.append(self._learn(piece, replayable, refusable) if learning else self._wait(piece, replayable))
             self._state.review_columns()
             self._commits.make_room()
         self._state.accounts.tombstones += chunk.tombstones
@@ -185,14 +186,14 @@ class Engine(Queries):
                 self._transaction.hold(False)
         return unjudged(count)
 
-    def _learn(self, chunk: Chunk, replayable: bool) -> pa.Table:
+    def _learn(self, chunk: Chunk, replayable: bool, refusable: bool) -> pa.Table:
         state, model, count = self._state, self._state.model, len(chunk.table) + len(chunk.rejected)
         assert model is not None
         # 1. Encode the rows, and set the bad ones aside. Too many of those refuse the chunk.
         encoded = model.encoder.encode(chunk.table, threads=self._threads)
-        rejected = state.rejections(chunk, encoded)
+        rejected = state.rejections(chunk, encoded, refuse=refusable)
         bad = len(rejected.places) if rejected else 0
-        self._transaction.hold(replayable and bad > self.options.max_rejected * count)
+        self._transaction.hold(replayable and refusable and bad > self.options.max_rejected * count)
         self._transaction.begin_change()
         state.count(count, rejected)
         batch = state.batch_of(chunk, encoded)

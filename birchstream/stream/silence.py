@@ -6,6 +6,9 @@ from birchstream.stream.model import Model
 from birchstream.units.times import SECOND
 from birchstream_connectors.source import Chunk
 
+_HICCUP_SECONDS = 10
+"""A shorter pause may be a producer that gathers its rows, or a broker that changes its leader."""
+
 
 class Silence:
     """Watches one run's chunks. A source that lags, is unreachable or has only just been opened is not silent."""
@@ -28,4 +31,4 @@ class Silence:
             return None
         self._since = now if self._since is None else self._since
         quiet = now - self._since - 2 * self._delay
-        return model.now + int(quiet * SECOND) if quiet > 0 else None
+        return model.now + int(quiet * SECOND) if quiet > _HICCUP_SECONDS else None

@@ -65,15 +65,21 @@ class State:
             chunk = rest
         yield chunk
 
-    def rejections(self, chunk: Chunk, encoded: Encoded | None = None) -> Rejections | None:
-        """The chunk's bad rows, if it has any. Raises DataError if they are too many."""
+    def is_clean(self, chunk: Chunk) -> bool:
+        """Whether the chunk can be encoded at once, and has no bad row. Finding out is cheaper than a savepoint."""
+        if self.model is None or len(chunk.rejected) or len(chunk.table) > self.model.encoder.most_rows:
+            return False
+        return not len(self.model.encoder.encode(chunk.table).rejected)
+
+    def rejections(self, chunk: Chunk, encoded: Encoded | None = None, *, refuse: bool = True) -> Rejections | None:
+        """The chunk's bad rows, if it has any. Raises DataError if they are too many, and it may `refuse`."""
         if not len(chunk.rejected) and not (encoded and len(encoded.rejected)):
             return None
         known = [column.name for column in self.model.encoder.inputs] if self.model else self.warm_up.table.column_names
         rejected = unparsed(chunk, self.options, known)
         if encoded and len(encoded.rejected):
             rejected = with_unusable(rejected, encoded, chunk.names(encoded.rejected))
-        self.accounts.check(rejected, self.options.max_rejected)
+        self.accounts.check(rejected, self.options.max_rejected if refuse else 1.0)
         return rejected
 
     def count(self, rows: int, rejected: Rejections | None) -> None:
