@@ -61,7 +61,7 @@ def requests() -> pa.Table:
     def around(name: str, decimals: int) -> np.ndarray:
         return np.round(typical[name] * random.lognormal(0, 0.18, count), decimals)
 
-    typical["latency_ms"] *= np.where((host == _SLOW_HOST[0]) & during(*_SLOW_HOST[1:]), 4, 1)
+    typical["latency_ms"] = typical["latency_ms"] * np.where((host == _SLOW_HOST[0]) & during(*_SLOW_HOST[1:]), 4, 1)
     numbers = random.integers(1, 90_000, count).astype(str)
     microseconds = int(DAY.timestamp()) * SECOND + (hour * HOUR).astype(np.int64)
     table = pa.table(

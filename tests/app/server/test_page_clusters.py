@@ -53,7 +53,8 @@ def test_every_panel_is_drawn_and_users_text_stays_text(page, url, shop):
     expect(page.locator("#clusters .centre")).to_contain_text(shops.ODD_COLUMN)
     page.select_option("[name=x]", shops.ODD_COLUMN)
     expect(page.locator("#map svg text", has_text=shops.ODD_COLUMN).first).to_have_text(shops.ODD_COLUMN)
-    page.locator("#timeline .mark").last.click()
+    last = max(birchstream.open(shop).anomalies().to_pylist(), key=lambda group: group["first_seen"])
+    page.locator(f"#timeline [data-incident='{last['id']}']").click()
     expect(page.locator("#incident h3")).to_be_in_viewport()
     page.get_by_role("link", name="<script>alert(1)</script>").first.click()
     expect(page.locator("main")).to_contain_text("<script>alert(1)</script>")
@@ -129,7 +130,7 @@ def test_a_wrong_question_is_explained(page, url):
 def test_a_stream_without_time_with_long_names_a_flag_and_noise(page, tmp_path, no_workers):
     random, number = np.random.default_rng(0), np.arange(9000)
     kind, struck = number % 3, (number >= 6000) & (number < 6200) & (number % 4 == 0)
-    size = random.normal(20 * kind, 1) + 300 * struck + 10_000 * (number % 2000 == 1999) * random.random(9000)
+    size = random.normal(20 * kind, 1) + 300 * struck + 10_000 * (number % 2000 == 999) * random.random(9000)
     table = pa.table({f"{LONG}size": size, f"{LONG}cached": kind != 0, "y": random.normal(20 * (kind == 1), 1)})
     store = shops.written(tmp_path / "s", table, roles={f"{LONG}size": "numeric"}, refresh_every=2000)
     with shops.served(store) as url:
