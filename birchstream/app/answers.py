@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from birchstream.query.clusters import Clusters
     from birchstream.query.reader import Store
 
+KEY_ROLES = "category", "text", "boolean"
 _SHOWN_WHOLE = 24
 
 
@@ -111,10 +112,12 @@ def add_mute(
         if where or column or kind:
             raise OptionError("expected: it names a group, so it goes with no value, column or kind")
         return feedback(store).expect(group(store, expected), duration=duration, note=note)
-    known = [each["name"] for each in store.status()["columns"]]
+    roles = {each["name"]: each["role"] for each in store.status()["columns"]}
     for name in filter(None, [*where, column]):
-        if known and name not in known:
+        if roles and name not in roles:
             raise OptionError(f"the store has no column {name!r}; `birchstream status` lists them")
+        if roles and name in where and roles[name] not in KEY_ROLES:
+            raise OptionError(f"where: {name!r} is a {roles[name]} column, so no incident names its values")
     values = {name: value for name, value in where.items() if value is not None}
     if len(values) < len(where):
         raise OptionError("where: a mute needs a value after the =")

@@ -42,7 +42,7 @@ _TRAFFIC = [
 ]
 _SILENT_HOST = "web-2", 23, 24
 _DROP = 19, 20
-_SLOW_HOST = "web-3", 13.5, 15
+_BUSY_HOST = "web-3", 13.5, 15
 
 
 def requests() -> pa.Table:
@@ -61,7 +61,7 @@ def requests() -> pa.Table:
     def around(name: str, decimals: int) -> np.ndarray:
         return np.round(typical[name] * random.lognormal(0, 0.18, count), decimals)
 
-    typical["latency_ms"] = typical["latency_ms"] * np.where((host == _SLOW_HOST[0]) & during(*_SLOW_HOST[1:]), 4, 1)
+    cpu = random.normal(35, 5, count) + 25 * ((host == _BUSY_HOST[0]) & during(*_BUSY_HOST[1:]))
     numbers = random.integers(1, 90_000, count).astype(str)
     microseconds = int(DAY.timestamp()) * SECOND + (hour * HOUR).astype(np.int64)
     table = pa.table(
@@ -74,6 +74,7 @@ def requests() -> pa.Table:
             "latency_ms": around("latency_ms", 1),
             "response_kb": pa.array(around("response_kb", 2), mask=random.random(count) < 0.01),
             "db_queries": around("db_queries", 0).astype(np.int64),
+            "cpu_percent": np.round(cpu, 1),
             "message": np.char.replace(typical["message"], "{}", numbers),
         }
     )

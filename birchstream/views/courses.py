@@ -65,7 +65,7 @@ def courses(group: dict[str, Any], series: Series, keys: Sequence[str]) -> list[
 
 
 def _alike(chart: dict[str, Any], other: dict[str, Any]) -> bool:
-    if chart["times"] != other["times"] or chart["title"] != other["title"]:
+    if chart["times"] != other["times"] or chart["unit"] != other["unit"]:
         return False
     ours, theirs = np.nan_to_num([chart["values"], other["values"]])
     return np.abs(ours - theirs).max(initial=0) <= 0.1 * np.abs(ours).max(initial=0)

@@ -104,11 +104,12 @@ def test_status(store):
 
 
 def test_diff_of_windows_and_of_snapshots(store):
-    sides = "--before", HOURS[0], "--after"
-    assert call("diff", store, *sides, HOURS[1], "--json").json == []
-    assert "No change in 3 clusters" in call("diff", store, "--before", "/-1h", "--after", "-1h/").out
+    (change,) = call("diff", store, "--before", HOURS[0], "--after", HOURS[1], "--json").json
+    assert (change["name"], change["changes"], change["count_after"]) == ("state=down", ["new"], 50)
+    assert f"1. {change['message']}" in call("diff", store, "--before", HOURS[0], "--after", HOURS[1]).out
+    assert "No change" in call("diff", store, "--before", "/-100m", "--after", "-100m/-80m").out
     first = call("snapshots", store, "--json").json[0]["snapshot"]
-    assert call("diff", store, "--before", first, "--json").json == []
+    assert {row["name"] for row in call("diff", store, "--before", first, "--json").json} <= {"state=down"}
 
 
 @pytest.mark.parametrize("command", ["query", "anomalies", "changes", "snapshots", "rejected", "status"])
@@ -191,9 +192,9 @@ def test_the_demo_finds_what_was_planted_and_leaves_nothing(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     result = call("demo")
     assert result.code == 0 and os.listdir() == []
-    assert re.search(r"ALERT .*status timeout \(never seen\)", result.out)
+    assert re.search(r"ALERT .*status=timeout \(never seen\)", result.out)
     assert "5 clusters in 120,000 rows" in result.out
-    assert "4 clusters in" in result.out and re.search(r"new .*(/export|response_kb)", result.out)
+    assert "4 clusters in" in result.out and re.search(r"1\. .*/export.*new", result.out)
 
 
 def test_the_demo_keeps_a_store_but_never_joins_real_data(tmp_path, store):

@@ -81,7 +81,7 @@ def test_from_a_value_to_its_incident_and_its_rows(store):
         "--json",
     ).json[-1]
     assert call("anomalies", store, "--id", group["id"], "--json").json == [group]
-    assert re.search(r"Where +host=web-3.*Why +latency_ms", call("anomalies", store, "--id", group["id"]).out, re.S)
+    assert re.search(r"Where +host=web-3.*Why +cpu_percent", call("anomalies", store, "--id", group["id"]).out, re.S)
     rows = call("anomalies", store, "--id", group["id"], "--rows", "--json").json
     assert [
         json.loads(line) for line in call("anomalies", store, "--id", group["id"], "--rows").out.splitlines()
@@ -131,6 +131,7 @@ def test_query_and_diff_keep_to_a_value(store):
         "anomalies --id 999",
         "mute --for 1h",
         "mute --where hots=a",
+        "mute --where latency_ms=3",
         "mute --undo 7",
         "name 999 nothing",
         "name 0",
@@ -158,6 +159,7 @@ def test_a_muted_incident_is_recorded_and_sends_nothing(run, tmp_path):
 
 def test_alerts_go_to_every_target_from_the_file_with_their_link_and_no_secret(run, tmp_path, webhook):
     url, got = webhook
+    pq.write_table(events(30_000), tmp_path / "in.parquet")  # Long enough for the incident to close.
     targets = [url, str(tmp_path / "all.jsonl"), f"{tmp_path}/grave.jsonl#min_severity=1e9"]
     (tmp_path / "run.toml").write_text(f"alerts = {json.dumps(targets)}")
     result = call(*run, "--config", tmp_path / "run.toml", "--link", "https://ops.example/shop")

@@ -45,7 +45,7 @@ def test_a_run_shows_roles_alerts_and_accounts_and_then_reads_only_what_is_new()
     first = call(*RUN)
     assert first.code == 0
     assert first.err.count("named by the ignore option") == 1
-    assert first.out.count("ALERT") == 1 and "state down (never seen)" in first.out
+    assert first.out.count("ALERT") == 1 and "state=down (never seen)" in first.out
     assert "7,200 rows read: 7,200 accepted, 0 rejected" in first.out
     assert "\x1b" not in first.out + first.err
     pq.write_table(events(100, 7200), "in/b.parquet")
@@ -81,7 +81,7 @@ def test_source_flags_and_a_quoted_name(folder):
     (folder / "t.txt").write_text("title\na,b|c\n" + "".join(f"{i % 7}|{i % 5}\n" for i in range(60)))
     flags = "--format", "csv", "--delimiter", "|", "--skip-rows", "1", "--features", '"a,b"', "--roles", '"a,b=log"'
     columns = call("run", "t.txt", "--store", "s", *flags, "--json").json["columns"]
-    assert {column["name"]: column["role"] for column in columns} == {"a,b": "numeric", "c": "ignored"}
+    assert {column["name"]: column["role"] for column in columns} == {"a,b": "numeric", "c": "context"}
 
 
 @pytest.mark.parametrize(

@@ -84,8 +84,8 @@ def _details(found: "Clusters", rows: Rows, columns: list[str], width: int) -> t
         shown = names[:_MOST_CENTRES]
         lines = [f"{printable(name, _NAME)} {cell[0]}" for name, cell in zip(shown, centres(shown)[0], strict=True)]
         lines += [f"and {len(names) - len(shown):,} more columns"] * (len(names) > len(shown))
-        return [" centre"], [[[rows[0]["name"], *lines]]]
-    if len(names) <= _FEW_COLUMNS and all(isinstance(centre, float | None) for centre in rows[0]["center"].values()):
+        return [" centre"], [[[rows[0]["name"]] * (rows[0]["id"] in found.context.names) + lines]]
+    if len(names) <= _FEW_COLUMNS and not any(map(_is_vector, rows[0]["center"].values())):
         named = zip(rows, centres(names), strict=True)
         return [" name", *(f" {name}" for name in names)], [[[row["name"]], *cells] for row, cells in named]
     room = max(width - 36, 30)
@@ -143,6 +143,11 @@ def _index(value: float | None) -> str:
     return "-" if value is None else f"{value:.2f}"
 
 
+def _is_vector(centre: Any) -> bool:
+    """Rather than a number, or a key's shares."""
+    return isinstance(centre, list) and not all(isinstance(each, dict) for each in centre)
+
+
 def _centre(cluster: dict[str, Any], name: str, typical: bool) -> str:
     centre, spread = cluster["center"][name], cluster["spread"][name]
     missing = (cluster["missing"] or {}).get(name) or 0
@@ -150,7 +155,7 @@ def _centre(cluster: dict[str, Any], name: str, typical: bool) -> str:
         return "no value" if missing else "-"
     if not isinstance(centre, list):
         text = f"{_TYPICAL * typical}{number(centre, centre + (spread or 0))} ± {number(spread)}"
-    elif isinstance(centre[0], dict):
+    elif not _is_vector(centre):
         text = ", ".join(f"{printable(top['value'], _NAME)} {share(top['share'])}" for top in centre[:2])
     else:
         text = "[" + ", ".join([*map(number, centre[:3]), *["..."] * (len(centre) > 3)]) + "]"

@@ -17,8 +17,6 @@ from birchstream.views.plane import plane
 from birchstream.views.profiles import profiles
 from birchstream.views.timeline import marks, volume
 
-_KEY_ROLES = "category", "text", "boolean"
-
 
 def router(memo: Memo) -> APIRouter:
     routes, store = APIRouter(prefix="/api", tags=["views"]), memo.store
@@ -33,7 +31,7 @@ def router(memo: Memo) -> APIRouter:
     def get_incident(id: int, _: Annotated[given.Nothing, Query()]) -> Response:
         """One group, with its stored rows, and its series against their usual bands."""
         group, status = answers.group(store, id), memo.facts()["status"]
-        keys = [column["name"] for column in status["columns"] if column["role"] in _KEY_ROLES]
+        keys = [column["name"] for column in status["columns"] if column["role"] in answers.KEY_ROLES]
         charts = courses(group, store.series, keys) if answers.is_timed(status) else []
         return as_response(incidents.told(group) | {"charts": charts, "keys": keys, "rows": store.anomaly_rows(id)})
 

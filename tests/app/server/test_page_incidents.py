@@ -60,7 +60,7 @@ def test_an_incidents_link_shows_who_why_the_series_and_the_rows(page, url, demo
     group = naming(groups, "web-3")
     page.goto(f"{url}/#incident={group['id']}")
     expect(page.locator("#incident h3")).to_contain_text("host = web-3")
-    expect(page.locator("#incident figcaption").first).to_contain_text("mean latency_ms")
+    expect(page.locator("#incident figcaption").first).to_contain_text("mean cpu_percent")
     expect(page.locator("#incident .outside").first).to_be_in_viewport()
     with page.expect_download() as download:
         page.get_by_role("button", name="Download rows").click()

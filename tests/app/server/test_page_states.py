@@ -98,12 +98,12 @@ def test_the_finished_demo_asks_for_its_token_and_a_frozen_server_is_noticed(pag
 def test_another_store_and_another_token_on_the_same_port(page, shop, tmp_path, no_workers):
     with shops.served(shop, token="first") as url:
         page.goto(f"{url}/#token=first")
-        expect(page.locator("#incidents")).to_contain_text("<script>")
+        expect(page.locator("#incidents")).to_contain_text("channel")
     other = shops.written(tmp_path, TABLE.drop_columns("channel"), time="ts")
     with shops.served(other, token="second", port=httpx.URL(url).port):
         page.fill("#login input", "second")
         page.click("#login button")
-        expect(page.locator("#incidents")).not_to_contain_text("<script>")
+        expect(page.locator("#incidents")).not_to_contain_text("channel")
         expect(page.locator("#volume svg")).to_be_visible()
         expect(page.locator(".error:visible")).to_have_count(0)
 

@@ -3,7 +3,7 @@
 import { ask, asked, askedAll, keyValue, link } from "./address.js";
 import { highlight } from "./charts.js";
 import { expandable, fill, h, note } from "./dom.js";
-import { between, count, percent, plural, shown, when } from "./format.js";
+import { between, count, cut, percent, plural, shown, when } from "./format.js";
 import { nameForm } from "./mutes.js";
 import { offer } from "./question.js";
 import { rowsTable } from "./rows.js";
@@ -39,7 +39,7 @@ export function drawClusters(panel, data, page) {
     finer > clusters.length && h("p.pad.faint", `These group ${count(finer)} finer clusters. `, link({ all: 1, only: null }, {}, "List them all")),
     clusters.map((cluster) => {
       const handlers = { onpointerenter: () => highlight(cluster.id), onpointerleave: () => highlight(null) };
-      const words = [h("b.line", h("bdi", cluster.name)), cluster.untold.map((each) => h("span.line", trait(each, cluster)))];
+      const words = [h("b.line", h("bdi", cluster.name)), cluster.untold.map((each) => h("span.line", trait(each, cluster))), prose(cluster)];
       const head = summary(cluster.label, cluster.colour, cluster.count, { tag: "summary.row", handlers }, words);
       return expandable(page, `cluster-${cluster.id}`, head, () => more(cluster, data, page), { open: clusters.length === 1 });
     }),
@@ -48,6 +48,12 @@ export function drawClusters(panel, data, page) {
 }
 
 const isKey = (cluster, column) => cluster.center[column]?.[0]?.share !== undefined;
+
+/** A cluster of embeddings has no traits, so the text of one of its rows speaks for it. */
+function prose({ traits, examples }) {
+  const text = !traits.length && Object.values(examples[0]?.row ?? {}).find((cell) => typeof cell === "string" && cell.includes(" "));
+  return text && h("bdi.line.faint", `“${cut(text, 160)}”`);
+}
 
 function trait({ column, category, value, other }, cluster) {
   if (category === null) return [h("bdi", column), ` ${value > other ? "▲" : "▼"} ${shown(value, other)} `, h("span.faint", `others ${shown(other, value)}`)];

@@ -76,6 +76,7 @@ for (const name of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
 function draw(name) {
   const { data, error, draw: drawPanel } = panels[name], section = element(name);
   if (pressed) return setTimeout(draw, 100, name);
+  if (!section.clientWidth) return; // It is not shown just now.
   if (section.matches(":hover")) tip();
   if (error && section.matches("section")) note(section, error.message, "error");
   else if (data) drawPanel(section, data, page);
