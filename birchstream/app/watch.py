@@ -12,7 +12,6 @@ from birchstream.app.progress import Meter
 from birchstream.app.reports import listings
 from birchstream.app.reports.status import roles
 from birchstream.app.terminal import err, out, say
-from birchstream.encoding import WARM_UP_ROWS
 from birchstream.engine import Engine
 from birchstream.errors import StoreError
 from birchstream.query.reader import Store
@@ -27,14 +26,13 @@ class Watch:
         self._introduced = False
 
     def run(self, engine: Engine, source: Source, stop: threading.Event) -> dict[str, Any]:
-        status = engine.status()
-        self._introduce(status)
+        self._introduce(engine.status())
 
         def on_chunk(chunk: Chunk, results: pa.Table) -> None:
             self._meter.advance(len(chunk.table) + len(chunk.rejected), chunk.progress, chunk.lag)
             if not len(chunk.table):
                 return
-            if not self._introduced and status["rows_read"] + self._meter.rows >= WARM_UP_ROWS:
+            if not self._introduced and results["score"].null_count < len(results):  # Warm-up is over.
                 self._introduce(engine.status())
             if self._labelled:
                 labels = results.add_column(0, "position", chunk.names())

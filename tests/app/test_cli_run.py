@@ -137,9 +137,16 @@ def test_kafka_settings_come_from_the_environment(monkeypatch):
 
 
 def test_a_conflicting_option_is_refused_and_the_store_stays():
-    call(*RUN, "--clusters", "3")
-    result = call(*RUN, "--clusters", "4")
-    assert result.code == 2 and "made with 3" in result.err and rows_stored() == 7200
+    call(*RUN, "--frame", "10m")
+    result = call(*RUN, "--frame", "1h")
+    assert result.code == 2 and "made with '10m'" in result.err and rows_stored() == 7200
+
+
+def test_a_category_in_a_csv_file_keeps_its_spelling_in_run_and_label(folder):
+    (folder / "t.csv").write_text("code,x\n" + "".join(f"{250 + i}.10,{i % 7}\n" for i in range(3000)))
+    assert call("run", "t.csv", "--store", "s", "--roles", "code=category", "--labelled", "out.jsonl").code == 0
+    for lines in (folder / "out.jsonl").read_text(), call("label", "s", "t.csv", "-o", "-").out:
+        assert json.loads(lines.splitlines()[0])["code"] == "250.10"
 
 
 def test_a_source_folder_is_not_made_a_store():

@@ -9,8 +9,8 @@ import typer
 
 import birchstream
 from birchstream.app.commands.read import By, Count, End, Snapshot, Start
-from birchstream.app.commands.run import refuse_overwrite
 from birchstream.app.flags import Config, with_flags
+from birchstream.app.outputs import check_format, refuse_overwrite
 from birchstream.app.settings import given
 from birchstream.app.terminal import counted, err, say
 from birchstream.errors import OptionError
@@ -44,7 +44,7 @@ def label(
     from birchstream.app.label_problems import Troubles
     from birchstream.app.labelled import beside
     from birchstream.app.progress import Meter
-    from birchstream.stream.feed import prefetched
+    from birchstream.stream.feed import keeping_text, prefetched
     from birchstream_connectors import open_sink, open_source
 
     # The empty group keeps these offsets apart from those that a run commits.
@@ -53,14 +53,14 @@ def label(
         raise OptionError("follow: label reads a source to its end. To label a live stream, use run --labelled")
     stores, sources = _parted(paths)
     refuse_overwrite(output, sources)
-    _check_format(output, output_format)
+    check_format(output, output_format)
     store = birchstream.open(*stores)
     found = store.clusters(start, end, snapshot=snapshot, n_clusters=n_clusters, method=method)
     labeller = store.labeller(found)
     assert found.encoder is not None
     troubles = Troubles(found.encoder)
     with (
-        contextlib.closing(open_source(sources, options)) as source,
+        contextlib.closing(open_source(sources, keeping_text(options, {}, store.status()["columns"]))) as source,
         open_sink(output, options, output_format) as sink,
         Meter(streams_to_stdout=output == "-") as meter,
     ):
@@ -77,18 +77,6 @@ def label(
         if not meter.rows:
             sink.write(labeller(pa.table({})))
     say(err, f"Labelled {counted(meter.rows, 'row')} in {meter.seconds:.1f} s.")
-
-
-def _check_format(output: str, output_format: str | None) -> None:
-    from birchstream_connectors.files.formats import FORMATS, extension
-    from birchstream_connectors.sinks.writers import WRITERS
-
-    path = Path(output).expanduser()
-    streamed = output == "-" or output.startswith("kafka://") or path.is_fifo() or path.is_char_device()
-    if not (output_format or streamed or any(extension(output) in FORMATS[name].extensions for name in WRITERS)):
-        raise OptionError(
-            f"cannot write {path.name}: end it in .parquet, .csv, .tsv or .jsonl, or give --output-format"
-        )
 
 
 def _parted(paths: list[str]) -> tuple[list[str], list[str]]:

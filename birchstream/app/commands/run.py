@@ -1,8 +1,6 @@
 """`birchstream run`."""
 
 import contextlib
-import fnmatch
-import os
 import shlex
 import shutil
 import signal
@@ -16,16 +14,18 @@ from rich.console import Console
 
 import birchstream
 from birchstream.app.flags import Config, with_flags
+from birchstream.app.outputs import checked_targets
 from birchstream.app.reports.status import accounts
 from birchstream.app.settings import RunOptions, given
 from birchstream.app.terminal import counted, err, out, say, show_json
-from birchstream.errors import OptionError, StoreError
+from birchstream.errors import StoreError
 from birchstream.options import EngineOptions, parse
 from birchstream_connectors.options import SourceOptions
 
 if TYPE_CHECKING:
     from birchstream.app.server import Server
     from birchstream.store.outbox import Outbox
+    from birchstream_connectors import Source
 
 
 @with_flags(RunOptions, EngineOptions, SourceOptions)
@@ -44,8 +44,8 @@ def run(
     """
     own, engine_options, source_options = given(flags, config, RunOptions, EngineOptions, SourceOptions)
     targets, reading = parse(RunOptions, own), parse(SourceOptions, source_options)
-    n_jobs = parse(EngineOptions, engine_options).n_jobs  # A wrong option fails before anything is opened.
-    store, places = _checked(targets, sources)
+    options = parse(EngineOptions, engine_options)  # A wrong option fails before anything is opened.
+    store, places = checked_targets(targets, sources)
     streams = "-" in places
 
     with stopped_by_signals() as stop, contextlib.ExitStack() as serving:
@@ -53,9 +53,8 @@ def run(
         from birchstream.app.precompile import share_compiling
         from birchstream.app.progress import Meter
         from birchstream.app.watch import Watch
-        from birchstream_connectors import open_source
 
-        share_compiling(n_jobs)
+        share_compiling(options.n_jobs)
         server = serving.enter_context(contextlib.closing(_server(store, targets))) if targets.serve else None
 
         @contextlib.contextmanager
@@ -66,7 +65,7 @@ def run(
                 yield
 
         with contextlib.ExitStack() as stack:
-            source = None if targets.dask else stack.enter_context(contextlib.closing(open_source(sources, reading)))
+            source = None if targets.dask else stack.enter_context(_source(sources, reading, store, options))
             stack.enter_context(_removed_if_useless(Path(store).expanduser(), source is None or source.replayable))
             # The outputs come after the store's lock, so that a second writer cannot touch them.
             if engine := stack.enter_context(birchstream.Engine(store, **engine_options)) if source else None:
@@ -86,6 +85,19 @@ def run(
         if server and not stop.is_set():
             say(err, "The source has ended. The dashboard stays up until Ctrl-C.")
             stop.wait()
+
+
+def _source(
+    sources: list[str], reading: SourceOptions, store: str, options: EngineOptions
+) -> "contextlib.closing[Source]":
+    """It is opened before the store, so that a wrong source makes none."""
+    from birchstream.stream.feed import keeping_text
+    from birchstream_connectors import open_source
+
+    columns = []
+    with contextlib.suppress(StoreError):
+        columns = birchstream.open(store).status()["columns"]
+    return contextlib.closing(open_source(sources, keeping_text(reading, options.roles, columns)))
 
 
 def _server(store: str, targets: RunOptions) -> "Server":
@@ -143,46 +155,6 @@ def stopped_by_signals() -> Iterator[threading.Event]:
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)
-
-
-def refuse_overwrite(target: str, sources: list[str]) -> None:
-    """An output must not replace a source, or be read as new input by the next run."""
-    if target != "-" and _is_read(Path(target), sources):
-        raise OptionError(f"{target} is also a source, or inside one. Write it somewhere else.")
-
-
-def _is_read(file: Path, sources: list[str]) -> bool:
-    file = file.expanduser().resolve()
-    return any(
-        file.is_relative_to(path)
-        or file.match(str(path))
-        or ("**" in path.parts and fnmatch.fnmatch(str(file), str(path).replace(f"**{os.sep}", "*")))
-        for path in (Path(source).expanduser().resolve() for source in sources if source != "-")
-    )
-
-
-def _checked(targets: RunOptions, sources: list[str]) -> tuple[str, list[str]]:
-    """The store, and the files, topics and URLs that the run writes to."""
-    from birchstream.alerts.targets import Target, page_address
-
-    if targets.store is None:
-        raise OptionError("Name the store's folder with --store DIR.")
-    if Path(targets.store).expanduser().resolve() in (Path(source).expanduser().resolve() for source in sources):
-        raise OptionError(f"store: {targets.store} is a source. A store needs a folder of its own.")
-    if targets.dask and targets.labelled:
-        raise OptionError("--labelled does not work with --dask. Use `birchstream label` after the run.")
-    if targets.shards and not targets.dask:
-        raise OptionError("--shards goes only with --dask.")
-    if targets.link:
-        page_address(targets.link)
-    places = [Target.parse(text).place for text in targets.alerts]
-    if targets.labelled in places:
-        raise OptionError("--alerts and --labelled need different targets.")
-    places += filter(None, [targets.labelled])
-    for place in places:
-        if "://" not in place:
-            refuse_overwrite(place, sources)
-    return targets.store, places
 
 
 @contextlib.contextmanager

@@ -71,10 +71,17 @@ def router(memo: Memo) -> APIRouter:
 
     @routes.post("/predict", openapi_extra=_ROWS_BODY)
     async def predict(asked: Annotated[given.Question, Query()], request: Request) -> Response:
-        """Each row's `cluster` (-1 is noise) and `score`, both null for a bad row. Nothing is learned."""
+        """Each row's `cluster` (-1 is noise) and `score`, or nulls and a `reason`. Nothing is learned."""
         if not (rows := given.rows_of(await request.body())):
             return as_response([])
         label, starts = memo.labeller(**asked.options()), range(0, len(rows), _ROWS_AT_ONCE)
-        return as_response([row for start in starts for row in label(rows[start : start + _ROWS_AT_ONCE]).to_pylist()])
+        found = [row for start in starts for row in label(rows[start : start + _ROWS_AT_ONCE]).to_pylist()]
+        bad = [place for place, row in enumerate(found) if row["cluster"] is None][:_ROWS_AT_ONCE]
+        if bad and (encoder := memo.clusters().encoder):
+            refused = encoder.encode_all([rows[place] for place in bad])
+            reasons = [reason for encoded, _ in refused for reason in encoded.reasons.to_pylist()]
+            for place, reason in zip(bad, reasons, strict=False) if len(reasons) == len(bad) else ():
+                found[place]["reason"] = reason
+        return as_response(found)
 
     return routes

@@ -82,7 +82,8 @@ def test_predict(client, shop):
     rows = [*table.to_pylist(), {"price": "dear"}, {}]
     found = client.post("/api/predict", json=rows).json()
     assert [row["cluster"] for row in found[:50]] == birchstream.open(shop).clusters().predict(table).to_pylist()
-    assert found[50:] == [{"cluster": None, "score": None}] * 2
+    assert [(row["cluster"], row["score"]) for row in found[50:]] == [(None, None)] * 2
+    assert "price" in found[50]["reason"] and found[51]["reason"]
     assert client.post("/api/predict", json={"rows": rows}).json() == found
     assert client.post("/api/predict", json=rows[0]).json() == found[:1]
     assert client.post("/api/predict", json=[]).json() == []
