@@ -10,7 +10,8 @@ from birchstream.macro.sketch import Sketch
 from birchstream.tree.features import Features
 
 _SAMPLE, _NEIGHBOURS = 256, 10
-_PASSES = 3
+_PASSES, _NARROW = 3, 32
+"""Neighbours change with the metric, so whitening is repeated. In more columns than this, that only magnifies noise."""
 _FLATTENING = 0.15
 """A principal axis is divided by its variance to this power, so that the first few do not decide everything."""
 _FLOOR = 0.1
@@ -33,7 +34,7 @@ class Space(NamedTuple):
         centred = features.mean - features.whole.mean
         if sketch.axes is None:
             axes = np.eye(features.width)
-            for _ in range(_PASSES):  # The neighbours change with the metric.
+            for _ in range(_PASSES if features.width <= _NARROW else 1):
                 axes = axes @ _whitening(centred @ axes)
         else:  # One step of subspace iteration brings the sketch's axes much nearer to the principal ones.
             shares = (features.weight / features.weight.sum())[:, None]
