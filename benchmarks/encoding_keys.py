@@ -2,6 +2,7 @@
 
 import argparse
 import resource
+import tempfile
 import time
 
 import numpy as np
@@ -51,7 +52,7 @@ def compare_times(rows):
 def follow_memory(values):
     numbers, size = np.random.default_rng(0).normal(size=10 * BATCH), 10 * BATCH
     print_header("Different values so far", "Peak memory, MB")
-    with Engine(n_jobs=1) as engine:
+    with tempfile.TemporaryDirectory() as store, Engine(store, n_jobs=1) as engine:
         for start in range(0, values, size):
             engine.ingest(pa.table({"x": numbers, "customer": customers(np.arange(start, start + size))}))
             if start + size in (values // 100, values // 10, values // 2, values):
