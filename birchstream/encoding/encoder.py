@@ -143,12 +143,12 @@ class Encoder:
 
     def horizon(self, table: pa.Table) -> int:
         """How many rows of this table, at most, may be encoded before `revised` is called."""
-        count = max(1, min(self.most_rows, self._review.due - self.rows))
-        if len(table) > 1 and ((plan := self._plan(table.schema)).waiting or plan.nested or plan.closed):
+        count, plan = max(1, min(self.most_rows, self._review.due - self.rows)), self._plan(table.schema)
+        if len(table) > 1 and (plan.waiting or plan.nested or plan.closed):
             plan, table, _ = self.opened(table.slice(0, count))
             names = [name for name in plan.waiting if not is_ignored(name, self.options)]
             return self.late.horizon(names, functools.partial(plan.values, table), count)
-        return count
+        return self.most_rows if self._review.idle and not self.late.values else count
 
     def passed(self, encoded: Encoded, times: np.ndarray) -> None:
         """Take note of a batch that is being committed."""
@@ -160,6 +160,8 @@ class Encoder:
 
     def revised(self) -> "Encoder | None":
         """The encoder to go on with, if a review or a late field changes a role at this row."""
+        while self._review.idle and not self.late.values and self.rows >= self._review.due:
+            self._review = self._review.following(self.inputs, self._review.due)
         reviewing = self.rows >= self._review.due
         if not reviewing and not self.late.due:
             return None

@@ -4,6 +4,7 @@ Every cluster, frame and group asks for a few rows of each batch, so a kernel wr
 The text does not depend on the batch: a whole number has no point, even if other rows make its column one of floats.
 """
 
+import functools
 import json
 import math
 from collections.abc import Collection
@@ -37,7 +38,7 @@ class Originals:
 
     def __init__(self, columns: dict[str, Any], always: Collection[str], options: ColumnOptions) -> None:
         self._names, self._options = list(columns), options
-        self._labels = pa.array([json.dumps(name, ensure_ascii=False) + ":" for name in columns], pa.string())
+        self._labels = _labels(tuple(columns))
         self._table = np.zeros((len(columns), _BRACES + 1), np.int64)
         self._table[:, _ALWAYS] = [name in always for name in columns]
         self._values = list(columns.values())
@@ -77,6 +78,11 @@ class Originals:
             if last or not places:
                 break
         return written.cast(pa.string())
+
+
+@functools.lru_cache(maxsize=8)
+def _labels(names: tuple[str, ...]) -> pa.Array:
+    return pa.array([json.dumps(name, ensure_ascii=False) + ":" for name in names], pa.string())
 
 
 def _written(values: pa.Array) -> tuple[pa.Array, int]:

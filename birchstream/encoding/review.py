@@ -33,7 +33,6 @@ class Review:
 
     def __init__(self, inputs: list[Column], start: int, stride: int = 1, size: int = SAMPLE_ROWS) -> None:
         self.schedule, self.due = {"start": start, "stride": stride, "size": size}, start + stride * size
-        self._rows = start + stride * np.arange(size) + _JITTER[:size] % stride
         self._keys = [column for column in inputs if column.is_key]
         context = [column for column in inputs if column.role == "context" and not column.told]
         self._ids = [column for column in context if column.form in _NAMES]
@@ -44,6 +43,7 @@ class Review:
         self.idle = not (relating or self._ids or self._counters)
         """Whether there is nothing to sample."""
         count = 0 if self.idle else size
+        self._rows = start + stride * np.arange(count) + _JITTER[:count] % stride
         self._hashes = np.zeros((count, len(self._keys) + len(self._ids)), np.int64)
         self._values = np.zeros((count, len(self._slots) + len(self._counters)))
         self._taken = 0

@@ -175,3 +175,10 @@ def test_what_a_short_warm_up_decides_is_reviewed_at_a_thousand_rows():
     assert align([encoder, shard])[0].width == 2
     steady = infer(table[1000:1200])
     assert feed(steady, [table[1000:]])[0] is steady
+
+
+def test_plain_numbers_are_not_cut_for_reviews_which_still_fall_at_the_same_rows():
+    plain, late = pa.table({"x": NOISE}), pa.table({"x": NOISE, "y": pa.array(NOISE, mask=NUMBERS >= 5)})
+    assert infer(plain).horizon(plain) >= ROWS
+    runs = [feed(infer(plain), [*pieces, late, plain, plain])[1] for pieces in ([plain], [plain[:3000], plain[3000:]])]
+    assert runs[0] == runs[1] == [(44_008, "Column 'y' is now numeric: numbers.")]

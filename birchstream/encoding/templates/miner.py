@@ -71,14 +71,17 @@ class Templates:
         """For rows of the latest `learn`, the text that each one's template had just after that row."""
         slots, sizes, replaced = self._journal
         writers = np.flatnonzero(sizes >= 0)
-        texts: list[str | None] = []
-        for row in rows:
-            later = np.flatnonzero((writers > row) & (slots[writers] == slots[row])) if len(writers) else writers
-            if len(later):
-                texts.append(_decode(replaced[later[0], : sizes[writers[later[0]]]]))
-            else:
-                texts += self._decoded("text", slots[row : row + 1]) if slots[row] >= 0 else [None]
-        return texts
+        rows = np.asarray(rows, np.int64)
+        # The next row that rewrote the same template kept the text that it replaced.
+        changes = np.append(np.sort(slots[writers].astype(np.int64) << 32 | writers), np.iinfo(np.int64).max)
+        later = changes[np.searchsorted(changes, slots[rows].astype(np.int64) << 32 | rows, "right")]
+        sources = np.where(later >> 32 == slots[rows], -2 - (later & (2**32 - 1)), slots[rows])
+        different, which = np.unique(sources, return_inverse=True)
+        turns = np.searchsorted(writers, -2 - different[different < -1])
+        texts: list[str | None] = [_decode(replaced[turn, : sizes[writers[turn]]]) for turn in turns]
+        texts += [None] * (-1 in different)
+        texts += self._decoded("text", different[different >= 0])
+        return np.array(texts, object)[which].tolist()
 
     def find(self, lines: Lines) -> np.ndarray:
         """Each line's id, with nothing learned. A line that fits no template gets the id of its own words."""
