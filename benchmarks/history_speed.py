@@ -52,8 +52,9 @@ def cost_of_a_category() -> None:
 
 def questions(path: Path, key: str) -> list[float]:
     table = pq.read_table(path)
+    table = table.select([name for name in table.column_names if name != "label"])
     with tempfile.TemporaryDirectory() as folder:
-        with birchstream.Engine(folder, time="ts", ignore=["label"]) as engine:
+        with birchstream.Engine(folder, time="ts") as engine:
             engine.ingest(table)
         store, where = birchstream.open(folder), {key: table[key][0].as_py()}
         whole = store.clusters()

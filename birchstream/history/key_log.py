@@ -59,7 +59,7 @@ class KeyLog:
         counts = {
             key: notes.of_key(key)
             .pooled(groups, EXACT, Rows(row_groups, values, weights))
-            .named(partial(self.encoder.names_of, number), values)
+            .named(partial(self.encoder.names_of, number))
             for number, (key, values) in enumerate(zip(self.keys, keys, strict=True))
         }
         return Notes(weight, counts)

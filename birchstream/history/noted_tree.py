@@ -17,10 +17,11 @@ from birchstream.tree.assignments import Assignments
 from birchstream.tree.features import Features
 from birchstream.tree.tree import Tree
 
-_RENEWED_EVERY = 2**18
+_RENEWED_EVERY = 2**20
 """Every so many rows, each entry takes the next row that it absorbs as its example."""
 _RANKS = 4 * _RENEWED_EVERY
 """More than the rows of a period, which lasts until a block ends."""
+_ALL_ROWS, _ALL_WAITING, _WAITING_STEP = 2048, 32, 5
 _GONE = np.iinfo(np.int32).max
 """Where the rows of an entry that has faded are."""
 
@@ -170,7 +171,11 @@ class _Examples:
         self._thin()
 
     def offer(self, entries: np.ndarray, places: np.ndarray, times: np.ndarray, first_row: int) -> None:
-        if len(wanted := np.flatnonzero(self._lacks.take(entries + 1, mode="clip"))):
+        """Waiting rows are many and seldom open an entry, so past the first few of a block only some are offered."""
+        wanted = np.flatnonzero(self._lacks.take(entries + 1, mode="clip"))
+        turn = -1 - entries[wanted]
+        wanted = wanted[(turn < _ALL_WAITING) | (turn % _WAITING_STEP == 0) | (first_row + wanted < _ALL_ROWS)]
+        if len(wanted):
             places, rank = places[wanted], first_row - self._period * _RENEWED_EVERY + wanted - self._period * _RANKS
             self._offered += (np.array([entries[wanted], times[places], -1 - places, rank]),)
 

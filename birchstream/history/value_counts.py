@@ -25,7 +25,7 @@ NULL = 0
 
 NAMES = pa.schema({"hash": pa.int64(), "name": pa.string()})
 _NO_NAMES = NAMES.empty_table()
-_NAMED_AT_ONCE = 8192
+_NAMED_AT_ONCE, _SAMPLED = 8192, 1024
 
 
 class Groups(NamedTuple):
@@ -124,20 +124,25 @@ class ValueCounts:
     def names_of(self, values: np.ndarray | pa.Array) -> pa.ChunkedArray:
         return _first_names(self.names, values)["name"]
 
-    def named(self, names_of: Callable[[np.ndarray], list[str | None]], among: np.ndarray) -> "ValueCounts":
-        """With names for the new values `among` these, or for the heaviest values if those are very many."""
+    def named(self, names_of: Callable[[np.ndarray], list[str | None]]) -> "ValueCounts":
+        """With names for the values that lack one. Of very many: the heaviest, and a sample of those in the noise."""
+        lacking = np.flatnonzero(pc.invert(pc.is_in(self.value, self.names["hash"])))
+        lacking = lacking[self.value[lacking] != NULL]
+        if len(lacking) > _SAMPLED:
+            clear = self.weight[lacking] > self.slack[self.feature[lacking]]
+            clear[:: len(lacking) // _SAMPLED] = True
+            lacking = lacking[clear]
+        if len(new := pc.unique(self.value[lacking])) > _NAMED_AT_ONCE:
+            new = pc.unique(
+                self.value[lacking[np.argpartition(-self.weight[lacking], _NAMED_AT_ONCE)[:_NAMED_AT_ONCE]]]
+            )
+        if not len(new):
+            return self
         names = self.names
-        if len(among) > _NAMED_AT_ONCE or len(names) > len(self.value) + _NAMED_AT_ONCE:
-            among = pc.unique(self.value).to_numpy()
-            names = names.filter(pc.is_in(names["hash"], pa.array(among)))
-        if len(among) > _NAMED_AT_ONCE:
-            among = self.value[np.argpartition(-self.weight, _NAMED_AT_ONCE)[:_NAMED_AT_ONCE]]
-        new = pc.unique(among[among != NULL])
-        new = new.filter(pc.invert(pc.is_in(new, names["hash"])))
-        if len(new):
-            found = pa.table([new, pa.array(names_of(new.to_numpy()), pa.string())], schema=NAMES).drop_null()
-            names = pa.concat_tables([names, found]).combine_chunks()
-        return replace(self, names=names)
+        if len(names) > _NAMED_AT_ONCE:
+            names = names.filter(pc.is_in(names["hash"], pa.array(self.value)))
+        found = pa.table([new, pa.array(names_of(new.to_numpy()), pa.string())], schema=NAMES).drop_null()
+        return replace(self, names=pa.concat_tables([names, found]).combine_chunks())
 
 
 def _first_names(names: pa.Table, values: np.ndarray | pa.Array) -> pa.Table:

@@ -62,7 +62,7 @@ def test_notes_come_back_from_a_table_and_a_key_that_one_part_lacks_is_unknown_t
     counts = ValueCounts.of_matrix(
         np.array([5, NULL, -9]), np.array([[1.5, 0, 2], [0, 0, 0], [300, 1, 0]]), np.zeros(3)
     )
-    counts = counts.named(lambda values: [f"v{value}" for value in values], counts.value)
+    counts = counts.named(lambda values: [f"v{value}" for value in values])
     notes = Notes(
         np.array([3.5, 1, 301]), {"k": counts}, Examples(np.array([2, 0]), np.array([8, 9]), pa.array(["b", "a"]))
     )
