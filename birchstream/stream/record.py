@@ -181,7 +181,7 @@ def _status(state: State, shown: State) -> dict[str, Any]:
         "remarks": model.encoder.remarks() if model else [],
         "positions": state.positions.shown,
         "warming_up": state.model is None,
-        "open_groups": len(model.monitor.open_groups()) if model else 0,
+        "open_groups": model.monitor.open_groups()["state"].to_pylist().count("open") if model else 0,
         "clock": iso(as_datetime(model.now)) if model and model.timed else None,
         "settings": {
             name: {"value": value} | state.settings_since.get(name, always)
