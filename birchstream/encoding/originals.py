@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream._kernels import simd
-from birchstream._kernels.jit import helper, inline, kernel, readonly
+from birchstream._kernels.jit import as_index, helper, inline, kernel, readonly
 from birchstream.encoding.buffers import bit, byte, cells_of, peek, text_at, whole_characters, word
 from birchstream.encoding.options import ColumnOptions
 from birchstream.encoding.scrubbing import scrubbed
@@ -24,10 +24,12 @@ from birchstream_connectors.cells import as_json
 MAX_CELL_BYTES = 16_384
 """A longer cell is cut."""
 
-_TEXT, _INTEGER, _FLOAT, _JSON = range(4)
+_TEXT, _INTEGER, _FLOAT, _JSON, _TIME, _UTC_TIME = range(6)
 # A row of the kernel's table starts with a column's `Cells`. Those of a column that is taken hold only the wanted rows.
+# `_NUMBERS` is the address of the values of floats, and for times the ticks of a second.
 _KIND, _TAKEN, _NUMBERS, _ALWAYS, _BRACES = range(5, 10)
-_QUOTE, _BACKSLASH, _OPEN, _CLOSE, _COMMA, _MINUS, _ZERO, _SPACE = b'"\\{},-0 '
+_QUOTE, _BACKSLASH, _OPEN, _CLOSE, _COMMA, _MINUS, _ZERO, _SPACE, _COLON, _POINT, _T, _Z = b'"\\{},-0 :.TZ'
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _NULL, _UNICODE = (int.from_bytes(text, "little") for text in (b"null", b"\\u00"))
 
 
@@ -52,6 +54,14 @@ class Originals:
             elif is_text(kind) or kind.id == pa.lib.Type_INT64:
                 self._values[place] = values = plain(values)
                 self._table[place, : _KIND + 1] = *cells_of(values), _TEXT if is_text(kind) else _INTEGER
+            elif kind.id == pa.lib.Type_TIMESTAMP:
+                self._values[place] = values = plain(values)
+                self._table[place, : _NUMBERS + 1] = (
+                    *cells_of(values),
+                    _UTC_TIME if kind.tz else _TIME,
+                    False,
+                    _TICKS[kind.unit],
+                )
             else:
                 self._others.append(place)
 
@@ -147,15 +157,38 @@ def _put_plain(out: np.ndarray, at: int, address: int, length: int) -> int:
 
 
 @helper
-def _put_integer(out: np.ndarray, at: int, number: int) -> int:
+def _put_integer(out: np.ndarray, at: int, number: int, digits: int) -> int:
+    """Write a number with at least so many digits."""
     at = _put(out, at, _MINUS) if number < 0 else at
-    rest, digits = np.uint64(abs(number)), 1
+    rest = np.uint64(abs(number))
     while digits < 19 and rest >= np.uint64(10**digits):
         digits += 1
     for place in range(digits):
         _put(out, at + digits - 1 - place, _ZERO + int(rest % np.uint64(10)))
         rest //= np.uint64(10)
     return at + digits
+
+
+@helper
+def _put_time(out: np.ndarray, at: int, ticks: int, per_second: int) -> int:
+    """Write ISO 8601. The date is found by Hinnant's `civil_from_days`, in years that start on 1 March."""
+    seconds, fraction = divmod(ticks, per_second)
+    days, second = divmod(seconds, 86_400)
+    era, day = divmod(days + 719_468, 146_097)
+    year = (day - day // 1460 + day // 36_524 - day // 146_096) // 365
+    day -= 365 * year + year // 4 - year // 100
+    month = (5 * day + 2) // 153
+    at = _put_integer(out, at, 400 * era + year + (month >= 10), as_index(4))
+    parts = (month + 2) % 12 + 1, day - (153 * month + 2) // 5 + 1, second // 3600, second // 60 % 60, second % 60
+    for place in range(5):
+        at = _put_integer(
+            out, _put(out, at, _MINUS if place < 2 else _T if place == 2 else _COLON), parts[place], np.int64(2)
+        )
+    at = _put(out, at, _POINT) if fraction else at
+    while fraction:
+        per_second //= 10
+        at, fraction = _put(out, at, _ZERO + fraction // per_second), fraction % per_second
+    return at
 
 
 @helper
@@ -191,9 +224,12 @@ def _write(table: np.ndarray, labels: tuple, rows: np.ndarray, out: np.ndarray, 
             if null:
                 at = _put_four(out, at, _NULL)
             elif kind == _INTEGER:
-                at = _put_integer(out, at, word(cells[3], 8 * (cells[0] + item)))
+                at = _put_integer(out, at, word(cells[3], 8 * (cells[0] + item)), as_index(1))
+            elif kind >= _TIME:
+                at = _put_time(out, _put(out, at, _QUOTE), word(cells[3], 8 * (cells[0] + item)), column[_NUMBERS])
+                at = _put(out, _put(out, at, _Z) if kind == _UTC_TIME else at, _QUOTE)
             elif kind == _FLOAT and abs(value) < 2.0**53 and value == int(value):
-                at = _put_integer(out, at, int(value))
+                at = _put_integer(out, at, int(value), as_index(1))
             elif kind == _TEXT or np.isinf(value):
                 at, braces = _put_text(out, at, *text_at(cells, item))
                 column[_BRACES] |= braces

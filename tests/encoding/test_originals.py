@@ -4,11 +4,13 @@ import json
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from birchstream.encoding import ColumnOptions
 from birchstream.encoding.originals import MAX_CELL_BYTES, Originals
+from birchstream_connectors.cells import as_text
 
 CELLS = {
     'a "name"': (st.text(), pa.string()),
@@ -43,3 +45,13 @@ def test_numbers_are_written_alike_in_every_type():
 
 def test_a_long_cell_is_cut_between_characters():
     assert json.loads(written({"a": pa.array(["\u20ac" * 9000])}, [0])[0]) == {"a": "\u20ac" * (MAX_CELL_BYTES // 3)}
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.timestamp("s"), pa.timestamp("ms", "Asia/Tokyo"), pa.timestamp("ns", "UTC")], ids=str
+)
+def test_times_are_written_as_the_sinks_write_them(kind):
+    reach = {"s": 6 * 10**10, "ms": 6 * 10**13, "ns": 9 * 10**18}[kind.unit]
+    ticks = np.random.default_rng(0).integers(-reach, reach, 3000)
+    values = pa.array(np.append(ticks, ticks // 1000 * 1000), kind)
+    assert [json.loads(row)["at"] for row in written({"at": values}, range(6000))] == as_text(values).to_pylist()
