@@ -182,7 +182,7 @@ def _put_time(out: np.ndarray, at: int, ticks: int, per_second: int) -> int:
     parts = (month + 2) % 12 + 1, day - (153 * month + 2) // 5 + 1, second // 3600, second // 60 % 60, second % 60
     for place in range(5):
         at = _put_integer(
-            out, _put(out, at, _MINUS if place < 2 else _T if place == 2 else _COLON), parts[place], np.int64(2)
+            out, _put(out, at, _MINUS if place < 2 else _T if place == 2 else _COLON), parts[place], as_index(2)
         )
     at = _put(out, at, _POINT) if fraction else at
     while fraction:
