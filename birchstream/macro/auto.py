@@ -26,7 +26,7 @@ from birchstream.tree.features import Features
 
 _CHANCE = 5.0
 """Rows have structure if their likeness to the reference falls short of 1 by this over the root of their number."""
-_LEEWAY = 1.07
+_LEEWAY = 1.3
 """The factor by which that test leans toward the previous answer."""
 _BLURRED = 0.05
 """Compact groups are left as they are if k-means would move more than this share of the weight."""
@@ -94,18 +94,23 @@ def _by_kmeans(request: Request, compact: Compact, evidence: dict) -> Answer:
 
 def _weigh(request: Request, space: Space, compact: Compact, categories: bool) -> tuple[Compact, float, float]:
     """The compact groups that hold up, the rows' likeness to a reference, and the likeness that shows structure."""
-    count = compact.size
+    count, previous = compact.size, None if request.count else request.previous_count
+    beyond_doubt = count > 1 and compact.clear and compact.one_scale
     # Unclear groups may be pieces of other shapes or, if the entries are nearly as wide, clumps that the tree made.
     fine = 2 * request.features.error.sum() < request.features.pooled(compact.labels).error.sum()
     credited = count > 1 and (compact.clear or (compact.one_scale and fine))
+    # Communities give way to far fewer groups only if those are beyond doubt.
+    credited = beyond_doubt or (credited and (previous or 0) <= 2 * count)
     sample = Sample(request.features, space, compact.labels * credited)
     mixing, distance = sample.likeness()
-    # Real groups are seldom Gaussian copulas, so only communities within them count against them.
-    likeness = mixing if credited else min(mixing, 1.0) * distance
+    # Real groups are seldom Gaussian copulas, so against those beyond doubt only communities within them count.
+    likeness = mixing if beyond_doubt else min(mixing, 1.0) * distance
     # Categories that go with other columns are structure already, and need less evidence.
-    needed = 1 - _CHANCE / len(sample.rows) ** 0.5 / (2 if categories and count == 1 else 1)
-    if request.previous_count and not request.count:
-        needed *= 1 / _LEEWAY if abs(request.previous_count - count) <= count / 4 else _LEEWAY
+    lenient = categories and (count == 1 or not compact.one_scale)
+    shortfall = _CHANCE / len(sample.rows) ** 0.5 / (2 if lenient else 1)
+    if previous:
+        shortfall *= _LEEWAY if abs(previous - count) <= count / 4 else 1 / _LEEWAY
+    needed = 1 - shortfall
     if count > 1 and not (credited or fine) and likeness >= needed:
         rows = Features.of_rows(sample.rows)
         if not compact_groups(rows, Sketch.of(rows)).labels.any():
