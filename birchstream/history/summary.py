@@ -103,6 +103,7 @@ class Summary:
             previous_k=previous_k,
             previous=earlier.label(features.mean[dense], nulls=False) if earlier and len(earlier.ids) else None,
             most=self.most if self.method == "auto" else None,
+            previous_evidence=earlier.evidence if earlier else None,
             effort=effort,
             sketch=sketch if dense.all() else None,
         )

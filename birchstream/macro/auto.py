@@ -21,7 +21,7 @@ from birchstream.macro.request import Answer, Request
 from birchstream.macro.separation import row_weight
 from birchstream.macro.sketch import Sketch
 from birchstream.macro.space import Space
-from birchstream.macro.strays import far_out, groups_apart
+from birchstream.macro.strays import adopted, far_out, groups_apart
 from birchstream.tree.features import Features
 
 _CHANCE = 5.0
@@ -30,6 +30,9 @@ _LEEWAY = 1.3
 """The factor by which that test leans toward the previous answer."""
 _BLURRED = 0.05
 """Compact groups are left as they are if k-means would move more than this share of the weight."""
+_CARRIED, _WORSE, _UNKNOWN = 3, 1.15, 0.005
+"""Broader groups are carried through so many quick refreshes, unless their error grows by this factor, or this share
+of the weight lies outside them."""
 _FEWEST_ENTRIES, _MOST_ENTRIES = 60, 8000
 _LEAST_SHARE, _LEAST_ROWS = 0.001, 10.0
 """A far group is a cluster if it has this share of the weight, and this many rows."""
@@ -62,6 +65,17 @@ def auto(request: Request) -> Answer:
 def _cluster_bulk(request: Request, grain: Grain, far_groups: int) -> Answer:
     """If a count is given, far groups are left as many clusters of it as the bulk can spare."""
     request = replace(request, known_sketch=request.sketch)
+    if answer := _as_before(request):
+        return answer
+    answer = _afresh(request, grain, far_groups)
+    if answer.evidence and answer.evidence.get("limit"):
+        answer.evidence.update(
+            unexplained=_unexplained(request.features, answer.labels), by_center=answer.by_center is None
+        )
+    return answer
+
+
+def _afresh(request: Request, grain: Grain, far_groups: int) -> Answer:
     features, previous, weighed = request.features, None if request.count else request.previous_count, {}
     compact = compact_groups(features, request.sketch, previous, grain)
     if len(features) >= _FEWEST_ENTRIES:
@@ -77,6 +91,31 @@ def _cluster_bulk(request: Request, grain: Grain, far_groups: int) -> Answer:
     return _by_kmeans(request, compact, compact.evidence | weighed | {"method": "kmeans"})
 
 
+def _as_before(request: Request) -> Answer | None:
+    """The previous clusters, for a few quick refreshes, if they were broader groups and fit as well as they did.
+
+    Real events usually have more clusters than the limit, and then one grouping is about as good as the next.
+    """
+    before, previous = request.previous_evidence or {}, request.previous
+    carried = before.get("carried", 0) + 1
+    if not (request.quick and "unexplained" in before and carried <= _CARRIED) or request.count or previous is None:
+        return None
+    if request.features.weight[previous < 0].sum() > _UNKNOWN * request.features.weight.sum():
+        return None
+    labels = np.unique(adopted(previous, request.sketch.points), return_inverse=True)[1]
+    if _unexplained(request.features, labels) > _WORSE * before["unexplained"] or 2 * labels.max() < (
+        request.most or 0
+    ):
+        return None
+    return Answer(labels, None, before | {"carried": carried}, before["by_center"])
+
+
+def _unexplained(features: Features, labels: np.ndarray) -> float:
+    """The share of the squared error that lies within the clusters."""
+    clusters = features.pooled(labels)
+    return float(clusters.error.sum() / clusters.whole.error[0])
+
+
 def _by_kmeans(request: Request, compact: Compact, evidence: dict) -> Answer:
     start, weight = compact.at_most(request.most, request.sketch), request.features.weight
     request = replace(request, count=int(start.max()) + 1, start=start)
@@ -84,6 +123,7 @@ def _by_kmeans(request: Request, compact: Compact, evidence: dict) -> Answer:
         evidence["reason"] += ", and there are no communities"
     elif request.count != compact.size:
         evidence["reason"] += f", which are given in {request.count} broader groups"
+        evidence["limit"] = request.count
     elif not compact.one_scale:
         # Groups of very unlike size or spread were found one split at a time, and the nearest centre may blur them.
         moved = kmeans(replace(request, previous=None, quick=True)).labels != start

@@ -68,13 +68,13 @@ class Communities:
             return Answer(kept if kept is not None and kept.max() + 1 == count else labels, self._merges)
         if request.threshold is not None:
             return request.cut(self._merges)
-        reason, labels = f"the neighbour graph has {self.count} communities", self.labels
+        reason, labels, limit = f"the neighbour graph has {self.count} communities", self.labels, {}
         if request.most is not None and self.count > request.most:
             reason += f", which are given in {request.most} broader groups"
-            labels = self._above.cut(request.most)[labels]
+            labels, limit = self._above.cut(request.most)[labels], {"limit": request.most}
         if (kept := self._previous_if_as_good(labels)) is not None:
             reason, labels = reason + "; the previous clusters are nearly as good, and are kept", kept
-        evidence = {"method": "graph", "communities": self.count, "cut": self.cut, "reason": reason}
+        evidence = {"method": "graph", "communities": self.count, "cut": self.cut, "reason": reason} | limit
         return Answer(labels, None if request.quick else self._merges, evidence)
 
     def _previous_if_as_good(self, labels: np.ndarray) -> np.ndarray | None:

@@ -96,6 +96,7 @@ def cluster(
     random_state: int | None = 0,
     previous_k: int | None = None,
     previous: np.ndarray | None = None,
+    previous_evidence: dict | None = None,
     most: int | None = None,
     effort: Literal["full", "quick"] = "full",
     sketch: Sketch | None = None,
@@ -105,7 +106,8 @@ def cluster(
     Under the metrics cosine and correlation, the entries must summarise rows of unit length. "auto" keeps
     `previous_k` unless the evidence is clearly against it, and gives `most` clusters or fewer unless they are compact
     groups of one scale. `previous` is each entry's cluster at the last refresh, or -1; k-means and communities stay
-    with those while they are nearly as good. "quick" leaves out the local search of k-means.
+    with those while they are nearly as good. "quick" leaves out the local search of k-means, and lets the
+    method auto go by the `previous_evidence` of a stream that has more clusters than `most`.
     """
     check_options(n_clusters, method, metric, distance_threshold, min_cluster_size)
     check_entries(features)
@@ -115,6 +117,7 @@ def cluster(
         previous_k = len(np.unique(previous[previous >= 0])) or None
     request = Request(features, None, distance_threshold, angular, min_cluster_size or 0.0, random_state, quick)
     request = replace(request, known_sketch=sketch, most=most, previous_count=previous_k, previous=previous)
+    request = replace(request, previous_evidence=previous_evidence)
     if isinstance(n_clusters, numbers.Integral):
         request = replace(request, count=min(int(n_clusters), len(features)))
     elif n_clusters is not None and not chosen.counts:

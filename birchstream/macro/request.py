@@ -33,6 +33,7 @@ class Request:
     previous_count: int | None = None
     previous: np.ndarray | None = None
     """Each entry's cluster at the last refresh, or -1. A method may keep those while they are nearly as good."""
+    previous_evidence: dict | None = None
 
     @functools.cached_property
     def sketch(self) -> Sketch:

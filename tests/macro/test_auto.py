@@ -137,3 +137,19 @@ def test_a_flag_that_tells_which_fields_a_row_has_makes_clusters():
     rows, kind = random.normal(size=(1500, 3)), random.integers(2, size=1500)
     rows[np.arange(1500), kind], rows[:, 2] = np.nan, 6 * kind
     assert adjusted_rand_score(kind, cluster(Features.of_rows(rows), "auto", method="auto").labels) == 1
+
+
+def test_quick_refreshes_carry_broader_groups_on_for_a_while_if_they_fit():
+    entries, options = leaves(curves(40, 30_000)[0]), {"method": "auto", "most": 12, "effort": "quick"}
+    found, carried = cluster(entries, "auto", **options), []
+    for _ in range(5):
+        before, found = (
+            found,
+            cluster(entries, "auto", previous=found.labels, previous_evidence=found.evidence, **options),
+        )
+        carried.append(found.evidence.get("carried", 0))
+        assert adjusted_rand_score(before.labels, found.labels) > 0.95
+    assert carried == [1, 2, 3, 0, 1]
+    other = leaves(np.random.default_rng(0).normal(size=(20_000, 6)))
+    previous = found.labels[Nearest(entries.mean).find(other.mean)[0]]
+    assert cluster(other, "auto", previous=previous, previous_evidence=found.evidence, **options).n_clusters == 1
