@@ -81,7 +81,8 @@ class Arrays(NamedTuple):
     moments: np.ndarray
     watches: np.ndarray
     cycles: np.ndarray
-    """A series' rows a tick in each hour of the day and then of the week, plus one; 0 for an hour not yet seen."""
+    """A series' rows a tick in each hour of the day and then of the week, plus one; 0 for an hour not yet seen, and
+    negative for one that was empty last time."""
     companions: np.ndarray
     """For some recent rows of each series, the series of all their keys."""
 

@@ -58,8 +58,7 @@ class Flags:
         if not hasattr(self, "baseline"):
             self._weighed[:] = leaves.weight.sum(), rows_seen
         elif held.any():
-            usual = held[self._judge(readonly(leaves.centres), leaves.has_nulls, 1.0, 0.0)[1]] == 0
-            leaves = leaves[usual] if usual.any() else leaves
+            leaves = self._without(leaves, held)
         rows = float(min(max(leaves.weight.sum() * self._weighed[1] / self._weighed[0], len(leaves)), rows_seen))
         fewest = max(3.0, _RAREST_CELL * rows) if rows >= 200 else 0.0
         self.baseline = Baseline.of(leaves, scale, rows=rows, fewest=fewest, choices=self._choices, bent=self._bent)
@@ -74,6 +73,10 @@ class Flags:
         self._weighed[:] = np.cumsum(np.append(self._weighed[0], weights))[-1], self._weighed[1] + len(rows)
         self.renewals.rows += len(rows)
         return self._judge(rows, nulls, sensitivity, _PACE, threads, along)
+
+    def of(self, rows: np.ndarray, nulls: bool) -> np.ndarray:
+        """The flags of some rows, with no effect."""
+        return self._judge(readonly(rows), nulls, 1.0, 0.0)[1]
 
     def release(self, flag: int) -> None:
         """Let the rows of a flag into the baseline, at the next check."""
@@ -95,6 +98,14 @@ class Flags:
     def load(self, state: dict[str, Any]) -> None:
         self._tail[:], self._weighed[:], self.held[:] = state["tail"], state["weighed"], state["held"]
         self.renewals, self.baseline = Renewals(**state["renewals"]), Baseline(**state["baseline"])
+
+    def _without(self, leaves: Features, held: np.ndarray) -> Features:
+        """The entries without those that are even halfway to a held flag. The others may not widen in its column."""
+        _, flags, cells = self._judge(readonly(leaves.centres), leaves.has_nulls, 4.0, 0.0)
+        blamed = held[self._flags].any(axis=1) & (self.baseline.sharpness[cells] > 0)
+        widest = leaves.present / np.where(blamed, self.baseline.sharpness[cells], 1e-100) ** 2
+        narrowed = dataclasses.replace(leaves, ssd=np.where(blamed, np.minimum(leaves.ssd, widest), leaves.ssd))
+        return narrowed[held[flags] == 0] if (held[flags] == 0).any() else leaves
 
     def _plan(self) -> None:
         plan = self.renewals

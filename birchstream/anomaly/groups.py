@@ -42,16 +42,17 @@ class Group:
 
     def takes(self, signal: Signal, tick: int) -> bool:
         """Whether a new signal is of this incident: it overlaps in time, and shares its rows or its symptom."""
-        same = [other for other in self.signals if other.series == signal.series and other.live and not other.broad]
-        if same and self.alerted and not signal.broad:
-            return signal.onset <= max(other.rise for other in self.signals) + 2 or signal.watch > at.DROP
-        others = self.cover() + [other for other in self.signals if not other.broad]
+        cover = self.cover()
+        lead = cover[0]
+        if lead.live and lead.series == signal.series and min(lead.watch, signal.watch) > at.DROP and not lead.broad:
+            return True  # Another measure of the same rows.
+        others = cover + [other for other in self.signals if not other.broad]
         return any(signal.onset <= other.rise + 2 and _related(signal, other, tick) for other in others)
 
-    def likeness(self, signal: Signal) -> tuple[bool, bool]:
+    def likeness(self, signal: Signal) -> tuple[bool, ...]:
         """For choosing among the groups that would take a signal."""
         same_rows = any(other.series == signal.series and not other.broad for other in self.signals)
-        return same_rows, signal.is_like(self.cover()[0])
+        return signal.is_like(self.cover()[0]), any(map(signal.is_like, self.signals)), same_rows
 
     def replaced(self) -> set[str]:
         """The keys in which a new value has taken the place of an old one, as a version does at a deploy."""

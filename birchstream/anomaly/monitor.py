@@ -17,6 +17,7 @@ from birchstream.anomaly.following import follow
 from birchstream.anomaly.ledger import Ledger
 from birchstream.anomaly.recorder import Recorder
 from birchstream.anomaly.rules import Rules, for_ticks
+from birchstream.anomaly.signals import refreshed
 from birchstream.anomaly.table import GROUP_ROWS, SERIES, as_table
 from birchstream.anomaly.tracker import Tracker
 from birchstream.encoding.batch import Batch
@@ -100,8 +101,8 @@ class Monitor:
         """Take the stream's first rows, which raise no signal."""
         tracker, earliest = self._tracker, np.sort(batch.times[:15])
         tracker.tally["rows"] = 0
-        tracker.start(batch.times, batch.keys.T, batch.weights, tracker.raw(batch), int(earliest[len(earliest) // 4]))
-        self._follow(batch, np.zeros(len(batch), np.int64), self.rules._replace(sensitivity=1e-300))
+        tracker.start(batch.times, batch.keys.T, batch.weights, tracker.raw(batch), int(earliest[len(earliest) // 2]))
+        self._follow(batch, self._flags.of(batch.values, batch.nulls), self.rules._replace(sensitivity=1e-300))
 
     def judge(self, batch: Batch, clock: np.ndarray, *, threads: int = 1, along: Along | None = None) -> Verdict:
         """Score and group the stream's next rows, at most `horizon()` of them."""
@@ -253,7 +254,7 @@ class Monitor:
     def _check_tick(self) -> None:
         if length := self._tracker.better_tick():
             for group in list(self._ledger.open):
-                group.lasted = True
+                group.lasted, group.signals = True, [refreshed(self._tracker, signal) for signal in group.signals]
                 self._ledger.close(group, int(self._tracker.arrays.series[at.STREAM]["last"]))
             self._tracker.restart(length)
 

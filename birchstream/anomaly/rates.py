@@ -19,7 +19,7 @@ def judge_rate(scene: Scene, ours: np.ndarray, pools: np.ndarray) -> None:
     if rows > 0 or surge["sum"] > 0:
         watches.weigh(scene, surge, pools[at.SURGE], as_index(at.SURGE), _surge(scene), rows, series["level"])
     if series["key"] != at.FLAGGED:
-        usual = min(2 * series["level"], series["low"]) if series["low"] < np.inf else series["level"]
+        usual = min(1.5 * series["level"], series["low"]) if series["low"] < np.inf else series["level"]
         usual = min(usual, _in_step(scene)) if series["share"] < 0.9 else usual
         step = (0.8 * usual - rows * math.log(5)) * series["emptiness"]
         if scene.tally["timed"]:  # A pause of a few seconds is no outage, however busy the stream.
@@ -62,20 +62,23 @@ def turn_hour(series: np.void, cycle: np.ndarray, length: int, old: int, new: in
     """Learn the rate of the hour that has ended, and look up the range of rates for the one that begins.
 
     With shorter ticks that range covers the hours on either side as well, since few schedules keep to whole hours.
+    An hour that has been empty twice running is expected to be.
     """
     if old and series["hour_ticks"] * length >= HOUR / 2:
-        rate = 1 + series["hour_rows"] / series["hour_ticks"]
+        rate = series["hour_rows"] / series["hour_ticks"]
         daily, weekly = old % at.DAY_HOURS, at.DAY_HOURS + old % at.WEEK_HOURS
-        usual = cycle[daily] if cycle[daily] else (1 + series["level"] if series["signals"] else rate)
-        rate = min(rate, 3 * usual) if series["signals"] else rate
-        cycle[weekly] = 0.25 * (cycle[weekly] if cycle[weekly] else usual) + 0.75 * rate
-        cycle[daily] = 0.75 * usual + 0.25 * rate
+        usual = abs(cycle[daily]) - 1 if cycle[daily] else series["level"] if series["signals"] else rate
+        rate = min(rate, 3 * usual + RARE) if series["signals"] else rate
+        for slot, pace in ((weekly, 0.75), (daily, 0.25)):
+            before = abs(cycle[slot]) - 1 if cycle[slot] else usual
+            learned = 1.0 if cycle[slot] < 0 and rate == 0 else 1 + before + pace * (rate - before)
+            cycle[slot] = learned if rate else -learned
     series["hour_rows"] = series["hour_ticks"] = series["high"] = 0.0
     series["low"] = np.inf
     for hour in range(new - (length < HOUR), new + 1 + (length < HOUR)):
         for rate in (cycle[hour % at.DAY_HOURS], cycle[at.DAY_HOURS + hour % at.WEEK_HOURS]):
             if rate:
-                series["low"], series["high"] = min(series["low"], rate - 1), max(series["high"], rate - 1)
+                series["low"], series["high"] = min(series["low"], abs(rate) - 1), max(series["high"], abs(rate) - 1)
 
 
 @inline

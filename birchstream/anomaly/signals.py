@@ -8,10 +8,10 @@ import numpy as np
 
 from birchstream.anomaly import arrays as at
 from birchstream.anomaly import courses
-from birchstream.anomaly.means import FEWEST
 from birchstream.anomaly.recent import Piece
 from birchstream.anomaly.table import MOST_REASONS
 from birchstream.anomaly.tracker import Tracker
+from birchstream.anomaly.watches import RARE
 from birchstream.encoding.columns import Column
 from birchstream.units.times import SECOND
 
@@ -156,7 +156,10 @@ def _rate(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> 
         commonest = tracker.names[int(siblings[tracker.arrays.series["level"][siblings].argmax()])]
         new = bool(series["born_tick"] >= signal.onset and key["births"] < at.OPEN_ENDED)
         value = _reason(signal.column, "value", signal.name, commonest, strength, new)
-        signal.kind, signal.reasons = ("unusual", [value]) if new else ("surge", [value, *signal.reasons])
+        if new:
+            signal.kind, signal.reasons = "unusual", [value]
+        elif signal.name != commonest:
+            signal.reasons.insert(0, value)
 
 
 def _measure(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> None:
@@ -191,7 +194,8 @@ def _of_flagged(tracker: Tracker, columns: list[Column], signal: Signal, values:
     if blamed not in tracker.measures:
         return [_reason(blamed.name, "distance", None, None, 6.0)]
     moments = tracker.arrays.moments
-    like = [item["series"] for item in signal.telling() if moments[item["series"]]["known"].max() >= 4 * FEWEST]
+    busy = tracker.arrays.series["level"] > RARE / 4
+    like = [i["series"] for i in signal.telling() if busy[i["series"]] and moments[i["series"]]["gain"].any()]
     moments = moments[like[0] if like else at.STREAM]
     ordered = np.sort(values[:, tracker.slots], axis=0)
     middle = ordered[np.count_nonzero(~np.isnan(ordered), axis=0) // 2 % len(ordered), np.arange(len(tracker.slots))]

@@ -21,7 +21,7 @@ TICKS = np.dtype(
         ("ahead", "i8"),  # Rows running that were far ahead of this tick, or far behind it.
         ("behind", "i8"),
         ("left", "i8"),  # The tick from which time last went back.
-        ("last", "i8"),  # The latest time so far, and the shortest step by which it has advanced.
+        ("last", "i8"),  # The time of the last row that was on time, and the least difference between two such.
         ("grain", "i8"),
     ],
     align=True,
@@ -84,8 +84,9 @@ def count_row(ticks: np.void, time: int) -> None:
     """Count a row into the current tick, and go back in time if the rows have."""
     away = time - ticks["start"]
     late = away < -_LATE * ticks["length"]
-    if time > ticks["last"] and away < ticks["length"]:
-        ticks["grain"], ticks["last"] = min(ticks["grain"] if ticks["grain"] else time, time - ticks["last"]), time
+    if 0 <= away < ticks["length"] and time != ticks["last"]:
+        step, ticks["last"] = abs(time - ticks["last"]), time
+        ticks["grain"] = min(ticks["grain"], step) if ticks["grain"] else step
     ticks["rows"] += 1
     ticks["late"] += late
     ticks["ahead"] = ticks["ahead"] + 1 if away >= ticks["length"] else 0

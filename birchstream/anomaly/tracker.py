@@ -100,9 +100,6 @@ class Tracker:
                 facts["frozen"], facts["settled"] = 0, facts["rows"] + _SETTLING
             elif which < at.COURSE:
                 series["level"] = watch["peak_observed"] / watch["peak_ticks"]
-                if which == at.DROP:
-                    cycle, left = self.arrays.cycles[number], watch["peak_observed"] / watch["peak_expected"]
-                    cycle[cycle > 0] = 1 + (cycle[cycle > 0] - 1) * left
             elif kind < at.EMPTIES:
                 moment = self.arrays.moments[number, measure]
                 moment["mean"] += watch["peak_observed"] / watch["peak_expected"]
@@ -135,7 +132,8 @@ class Tracker:
         self.retire(self.arrays.used)
         self.arrays.keys["births"] = self.arrays.pasts["past"] = self.arrays.candidates["rows"] = 0
         self.arrays.keys["born_tick"] = self.ticks["number"]
-        self.ticks["length"], self.ticks["start"] = length, self.ticks["start"] // length * length
+        self.ticks["rows"] = self.ticks["late"] = 0
+        self.ticks["length"], self.ticks["start"] = length, self.ticks["last"] // length * length
 
     def retire(self, numbers: np.ndarray) -> None:
         kept = self.arrays.used[~np.isin(self.arrays.used, numbers)]

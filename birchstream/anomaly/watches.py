@@ -96,7 +96,7 @@ def check_end(scene: Scene, watch: np.void, quiet: float) -> None:
     lasting = min(scene.rules["lasting"], max(watch["onset"], 2 * YOUTH))
     if scene.ticks["number"] - watch["rise"] > quiet:
         watch["state"], scene.tally["news"] = at.ENDED, at.WAITING
-    elif watch["rise"] - watch["onset"] >= lasting and scene.stream["rows"] > 0:
+    elif watch["rise"] == scene.ticks["number"] >= watch["onset"] + lasting and scene.stream["rows"] > 0:
         watch["state"], scene.tally["news"] = at.LASTED, at.WAITING
 
 
@@ -107,7 +107,9 @@ def _add(scene: Scene, watch: np.void, pool: np.void, which: int, step: float, o
         begin(scene, watch, which)
     # A signal's sum stays near its peak, so that a relapse is the same signal. For a value that hardly ever comes,
     # each row is a relapse.
-    unheard_of = which == at.SURGE and series["key"] != at.FLAGGED and series["level"] * rules["quiet"] < RARE
+    new = series["born_tick"] >= watch["onset"] or series["level"] * rules["patience"] < 2 * RARE
+    sparse = new and which == at.SURGE
+    unheard_of = sparse and series["key"] != at.FLAGGED
     lowest = 0.0 if calm else watch["peak"] - (0.0 if unheard_of else watch["limit"] / 2)
     watch["sum"] = max(watch["sum"] + step, lowest)
     if watch["sum"] >= watch["peak"] and step > 0:
@@ -121,16 +123,18 @@ def _add(scene: Scene, watch: np.void, pool: np.void, which: int, step: float, o
     watch["observed"] += observed
     watch["expected"] += usual
     if not calm:
-        check_end(scene, watch, rules["patience"] if unheard_of else rules["quiet"])
+        check_end(scene, watch, rules["patience"] if sparse else rules["quiet"])
     elif tick - watch["rise"] > rules["quiet"]:
         watch["sum"] = 0.0
+    # A mild signal raises the limit, but not so far that its like would be missed. What was reached against a young
+    # series' rough estimates says little about later peaks.
     mild = watch["state"] == at.ENDED and watch["peak"] < rules["severe"] * rules["margin"] * watch["limit"]
     if mild or (calm and watch["sum"] == 0 and watch["peak"] > _least(rules, which) / 8):
-        # What was reached against a young series' rough estimates says little about later peaks.
         age = max(watch["onset"] - _birth(scene, which), 0)
-        _remember(watch, watch["peak"] * age / (age + YOUTH / 4), tick)
+        peak = watch["peak"] * age / (age + YOUTH / 4) * (0.7 / rules["margin"] if mild else 1.0)
+        _remember(watch, peak, tick)
         if _is_pooled(scene, which):
-            _remember(pool, watch["peak"] * age / (age + YOUTH / 4), tick)
+            _remember(pool, peak, tick)
 
 
 @inline

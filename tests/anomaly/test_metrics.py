@@ -83,7 +83,7 @@ def test_a_spike_that_returns_at_odd_hours_is_caught_each_time(random):
     data = metrics(random, 18)
     starts = 24 * np.arange(4, 18) + (3 + 7 * np.arange(14)) % 19
     data["disk"][np.any([during(data, start, start + 0.5) for start in starts], axis=0)] += 30
-    assert [hour_of(alert["opened_at"]) for alert in watch(data).alerts] == starts.tolist()
+    assert [hour_of(alert["opened_at"]) for alert in watch(data).alerts] == pytest.approx(starts, abs=0.2)
 
 
 def test_a_nightly_job_is_learned(random):

@@ -174,7 +174,7 @@ def test_a_new_field_costs_the_series_nothing_and_keeps_a_group_open():
 
 def test_a_flood_of_incidents_keeps_few_open_and_loses_none():
     data = requests(np.random.default_rng(5), 30_000)
-    data["status"][27_000:] = np.repeat([f"code {number}" for number in range(100)], 30)
+    data["status"][21_000::3] = np.repeat([f"code {number}" for number in range(100)], 30)
     data["ts"] = data["ts"][0] + np.arange(30_000) * np.timedelta64(10, "ms")
     run = watch(data)
     assert sum(group["state"] == "open" for group in run.groups) == MOST_OPEN
