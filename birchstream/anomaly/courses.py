@@ -38,7 +38,7 @@ _NOISE = (1.0, (2 * _SLOW - 1) ** -0.5, (2 * _FAST - 1) ** -0.5, 1.0)
 """What is left of white noise in each view."""
 _BYTES = 2**24
 
-COURSE = record("rows slot slot_rows blocks frozen calm settled", "radius peak level held wary")
+COURSE = record("rows slot slot_rows blocks frozen calm settled", "radius peak level wary")
 """From row `calm` until row `frozen` a severe signal is not learned. Until row `settled` a new normal is."""
 
 

@@ -14,8 +14,8 @@ from birchstream.anomaly.ticks import count_row, is_over
 from birchstream.anomaly.watches import Scene
 from birchstream.units.times import HOUR
 
-_FADING = 0.9
-"""How much of a metric's novelty is left in the score of its next row."""
+_USUAL_REACH = 4.0
+"""A row adds to its score when it is more than this many deviations from the mean of one of its values."""
 
 
 @kernel
@@ -55,7 +55,7 @@ def follow(
             series = arrays.series[number]
             scene = Scene(rules[0], tally, ticks, arrays.series[at.STREAM], arrays.keys[key], series)
             _count(scene, arrays.companions[number], ours, time, weight)
-            furthest = means.add_row(arrays.moments[number], values[row], slots) / means.FURTHEST
+            furthest = means.add_row(arrays.moments[number], values[row], slots) / _USUAL_REACH
             if courses is not None and key == tally["reporter"] and _has_course(courses, series):
                 strangeness = _judge_course(scene, arrays.watches[number, at.COURSE], courses, raw[row], time)
             elif furthest > 1 and tally["reporter"] == NOBODY and key >= at.FIRST_KEY:
@@ -98,12 +98,11 @@ def _has_course(courses: Courses, series: np.void) -> bool:
 
 @inline
 def _judge_course(scene: Scene, watch: np.void, courses: Courses, row: np.ndarray, time: int) -> float:
-    """Judge a metric series' row, and raise or prolong its signal. Returns its novelty, or what is left of the last."""
+    """Judge a metric series' row, and raise or prolong its signal. Returns its novelty."""
     rules, series, which = scene.rules, scene.series, as_index(at.COURSE)
     facts, calm = courses.facts[series["course"]], watch["state"] == at.CALM
-    ratio = course.novelty(courses, rules, series["course"], row, time)
-    facts["held"] = max(ratio, _FADING * facts["held"])
-    ratio *= rules["sensitivity"] * (facts["rows"] > facts["settled"]) / (1 + facts["wary"] * calm)
+    novelty = course.novelty(courses, rules, series["course"], row, time)
+    ratio = novelty * rules["sensitivity"] * (facts["rows"] > facts["settled"]) / (1 + facts["wary"] * calm)
     if ratio > 1 and calm:
         facts["wary"] += rules["wariness"]
         watches.begin(scene, watch, which)
@@ -117,7 +116,7 @@ def _judge_course(scene: Scene, watch: np.void, courses: Courses, row: np.ndarra
         watch["peak_rows"] = watch["rows"]
         if watch["peak"] > rules["severe"]:
             course.freeze(courses, series["course"])
-    return float(facts["held"])
+    return novelty
 
 
 @inline

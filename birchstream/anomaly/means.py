@@ -11,9 +11,9 @@ from birchstream.anomaly.watches import MEMORY, Scene
 
 FEWEST = 16
 """The rows from which a measure's mean and deviation are trusted."""
-FURTHEST = 4.0
+FURTHEST = 6.0
 """One row pulls a mean by at most this many deviations."""
-_ODDS = 8.0
+_ODDS = 20.0
 _ALIKE = 4.0
 """The rows of one tick are seldom independent, so for a mean they count as no more than this many."""
 

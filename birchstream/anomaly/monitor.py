@@ -24,7 +24,7 @@ from birchstream.encoding.batch import Batch
 from birchstream.encoding.encoder import Encoder
 from birchstream.tree.features import Features
 
-_ROW_SHARE, _TYPICAL_NOVELTY = 0.1, 0.35
+_ROW_SHARE, _TYPICAL_NOVELTY = 0.3, 0.45
 """A metric row's score is mostly its series' novelty, scaled so that a typical one is about 1."""
 
 
@@ -271,4 +271,4 @@ class Monitor:
 
 
 def _blend(score: np.ndarray, novelty: np.ndarray) -> np.ndarray:
-    return _ROW_SHARE * score + (1 - _ROW_SHARE) / _TYPICAL_NOVELTY * novelty
+    return score**_ROW_SHARE * (novelty / _TYPICAL_NOVELTY)

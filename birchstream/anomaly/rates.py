@@ -10,6 +10,9 @@ from birchstream.anomaly import watches
 from birchstream.anomaly.watches import MEMORY, RARE, YOUTH, Scene
 from birchstream.units.times import HOUR, SECOND
 
+_EDGE = 1.8
+"""About the factor from which a rate counts as evidence of a surge or a drop."""
+
 
 @inline
 def judge_rate(scene: Scene, ours: np.ndarray, pools: np.ndarray) -> None:
@@ -61,7 +64,7 @@ def check_surge(scene: Scene, watch: np.void, pool: np.void) -> None:
 def turn_hour(series: np.void, cycle: np.ndarray, length: int, old: int, new: int) -> None:
     """Learn the rate of the hour that has ended, and look up the range of rates for the one that begins.
 
-    With shorter ticks that range covers the hours on either side as well, since few schedules keep to whole hours.
+    If the hour before or after is very different, the range covers it too, since few schedules keep to whole hours.
     An hour that has been empty twice running is expected to be.
     """
     if old and series["hour_ticks"] * length >= HOUR / 2:
@@ -75,10 +78,14 @@ def turn_hour(series: np.void, cycle: np.ndarray, length: int, old: int, new: in
             cycle[slot] = learned if rate else -learned
     series["hour_rows"] = series["hour_ticks"] = series["high"] = 0.0
     series["low"] = np.inf
-    for hour in range(new - (length < HOUR), new + 1 + (length < HOUR)):
-        for rate in (cycle[hour % at.DAY_HOURS], cycle[at.DAY_HOURS + hour % at.WEEK_HOURS]):
-            if rate:
-                series["low"], series["high"] = min(series["low"], abs(rate) - 1), max(series["high"], abs(rate) - 1)
+    for slot in (new % at.DAY_HOURS, at.DAY_HOURS + new % at.WEEK_HOURS):
+        if cycle[slot]:
+            rate = abs(cycle[slot]) - 1
+            series["low"], series["high"] = min(series["low"], rate), max(series["high"], rate)
+    for slot in ((new - 1) % at.DAY_HOURS, (new + 1) % at.DAY_HOURS):
+        rate = abs(cycle[slot]) - 1
+        if cycle[slot] and not series["low"] / _EDGE < rate < series["high"] * _EDGE:
+            series["low"], series["high"] = min(series["low"], rate), max(series["high"], rate)
 
 
 @inline

@@ -24,11 +24,11 @@ class Rules(NamedTuple):
 
     evidence: float = 40.0
     """The least log likelihood ratio of a signal in rates, means or nulls."""
-    margin: float = 2.0
+    margin: float = 2.5
     """Such a signal must also pass the series' own past peaks by this factor."""
     pooled: float = 1.0
     """For means, nulls and rare values, it must pass those of the key's other values too."""
-    shift: float = 2.5
+    shift: float = 3.0
     """The change of a mean that is looked for, in deviations of the series' rows."""
     dispersion: float = 1.0
     """Whether evidence about a rate is weighed by how bursty the series is."""
