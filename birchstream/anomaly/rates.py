@@ -27,7 +27,10 @@ def judge_rate(scene: Scene, ours: np.ndarray, pools: np.ndarray) -> None:
         step = (0.8 * usual - rows * math.log(5)) * series["emptiness"]
         if scene.tally["timed"]:  # A pause of a few seconds is no outage, however busy the stream.
             step = min(step, rules["evidence"] * scene.ticks["length"] * (0.1 / SECOND))
-        watches.weigh(scene, drop, pools[at.DROP], as_index(at.DROP), step, rows, series["level"])
+        if scene.stream["rows"] == 0 and series["key"] != at.STREAM:
+            drop["rise"] += 1  # A night in which nobody sends says nothing about one value, nor ends its silence.
+        else:
+            watches.weigh(scene, drop, pools[at.DROP], as_index(at.DROP), step, rows, series["level"])
     series["hour_rows"] += rows
     series["hour_ticks"] += 1
     trust, both = watches.doubt(scene, surge, drop), rows + series["previous"]

@@ -119,7 +119,10 @@ def refreshed(tracker: Tracker, signal: Signal) -> Signal:
 
 
 def _reason(column: str | None, of: str, value: Any, usual: Any, strength: float, never_seen: bool = False) -> Reason:
-    value, usual = (float(f"{each:.12g}") if isinstance(each, float) else each for each in (value, usual))
+    if isinstance(value, float) and 0 < (size := max(abs(value), abs(usual))) < math.inf:
+        value, usual = (round(float(each), 13 - math.ceil(math.log10(size))) + 0.0 for each in (value, usual))
+    elif isinstance(value, float):
+        value, usual = float(value), float(usual)
     told = {"column": column, "value": value, "usual": usual, "strength": float(min(abs(strength), _STRONGEST))}
     return told | {"never_seen": never_seen, "of": of}
 
