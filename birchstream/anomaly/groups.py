@@ -75,6 +75,7 @@ class Group:
             "last_row": max(signal.last_row for signal in cover),
             "opened_at": self.opened_at,
             "closed_at": closed_at,
+            "alerted": self.alerted,
             "kind": lead.kind,
             "severity": max(signal.severity for signal in self.signals),
             "where": self._where(cover),

@@ -14,7 +14,7 @@ from birchstream.anomaly.habits import Habits
 from birchstream.anomaly.recent import Piece, Recent
 from birchstream.anomaly.rules import Rules
 from birchstream.anomaly.signals import Signal, new_signal, refreshed
-from birchstream.anomaly.table import GROUP_ROWS, as_table, told
+from birchstream.anomaly.table import GROUP_ROWS, as_table, sendable, told
 from birchstream.anomaly.tracker import Tracker
 from birchstream.encoding.encoder import Encoder
 
@@ -108,9 +108,7 @@ class Ledger:
 
     def alert(self, event: str, group: dict[str, Any]) -> dict[str, Any]:
         """A group as it is sent out, which is without its context columns."""
-        alert = told(group)
-        shown = {column.name for column in self.encoder.inputs if column.role not in ("context", "ignored")}
-        alert["examples"] = [each | {"row": _only(each["row"], shown)} for each in alert["examples"]]
+        alert = sendable(told(group), self.encoder)
         times = (alert["first_seen"], alert["opened_at"]) if self.tracker.tally["timed"] else ()
         identity = ascii((event, alert["id"], times, alert["where"], alert["reasons"], alert["examples"]))
         return {"key": hashlib.sha256(identity.encode()).hexdigest()[:24], "event": event} | alert
@@ -185,7 +183,3 @@ class Ledger:
 
 def _rows_of(group: Group) -> list[dict[str, Any]]:
     return [{"group": group.id, "time": time, "position": position, "row": row} for time, position, row in group.rows]
-
-
-def _only(row: Any, columns: set[str]) -> dict[str, Any]:
-    return {name: value for name, value in row.items() if name in columns} if isinstance(row, dict) else {}

@@ -67,7 +67,7 @@ class Monitor:
         ledger = monitor._ledger
         ledger.next_id = next_id
         for group in open_groups.to_pylist():
-            alerted = group["state"] == "open"
+            alerted = group["alerted"]
             ledger.closed.append(group | {"state": "closed" if alerted else "normal", "closed_at": group["last_seen"]})
             ledger.alerts += [ledger.alert("closed", ledger.closed[-1])] * alerted
         return monitor

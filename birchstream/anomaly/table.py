@@ -3,12 +3,15 @@
 import json
 from collections.abc import Collection, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from birchstream.anomaly.wording import message
 from birchstream.units.times import as_datetime, iso
+
+if TYPE_CHECKING:
+    from birchstream.encoding.encoder import Encoder
 
 MOST_EXAMPLES = MOST_REASONS = MOST_WHERE = 5
 KINDS = ("unusual", "shift", "surge", "drop", "silence")
@@ -55,6 +58,7 @@ def _schema(value: pa.DataType) -> pa.Schema:
             "last_row": pa.int64(),
             "opened_at": _TIME,
             "closed_at": _TIME,
+            "alerted": pa.bool_(),
             "kind": pa.string(),
             "severity": pa.float64(),
             "where": pa.list_(pa.struct({"column": pa.string(), "value": pa.string(), "share": pa.float64()})),
@@ -113,6 +117,7 @@ def upgraded(group: dict[str, Any]) -> dict[str, Any]:
         "last_row": None,
         "opened_at": group["first_seen"],
         "closed_at": None if group["state"] == "open" else group["last_seen"],
+        "alerted": True,
         "kind": "unusual",
         "severity": 1.0,
         "where": [{"column": reason["column"], "value": reason["value"], "share": None} for reason in named],
@@ -129,6 +134,16 @@ def told(group: dict[str, Any]) -> dict[str, Any]:
     group = group | {key: as_datetime(group[key]) for key in _TIMES if isinstance(group[key], int)}
     count = int(group["count"]) if float(group["count"]).is_integer() else group["count"]
     return group | {key: iso(group[key]) for key in _TIMES} | {"count": count, "message": message(group)}
+
+
+def sendable(group: dict[str, Any], encoder: "Encoder") -> dict[str, Any]:
+    """A group, given as JSON values, with only those columns in its examples that may leave in an alert."""
+    shown = {column.name for column in encoder.inputs if column.role not in ("context", "ignored")}
+
+    def only(row: Any) -> dict[str, Any]:
+        return {name: value for name, value in row.items() if name in shown} if isinstance(row, dict) else {}
+
+    return group | {"examples": [example | {"row": only(example["row"])} for example in group["examples"]]}
 
 
 def join_groups(tables: Sequence[pa.Table], known: Collection[int] = ()) -> pa.Table:
@@ -190,7 +205,7 @@ def _absorb(group: dict[str, Any], part: dict[str, Any]) -> None:
     if part["count"] > group["count"]:
         group |= {key: part[key] for key in ("kind", "where", "reasons")}
     group["count"] += part["count"]
-    group |= {key: max(group[key], part[key]) for key in ("last_seen", "severity")}
+    group |= {key: max(group[key], part[key]) for key in ("last_seen", "severity", "alerted")}
     group["opened_at"] = min(group["opened_at"], part["opened_at"])
     group["closed_at"] = group["closed_at"] and part["closed_at"] and max(group["closed_at"], part["closed_at"])
     group["state"] = min(group["state"], part["state"], key=("open", "normal", "closed").index)
