@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from birchstream import Engine
-from birchstream.app.demo_stream import requests
+from birchstream.app.demo_stream import ROWS, STREAM, requests
 from birchstream.app.server import workers
 from tests import shops
 
@@ -20,7 +20,7 @@ def shop(tmp_path_factory):
 def demo(tmp_path_factory):
     """A closed store of the demo's stream, which has hosts, messages and every kind of incident."""
     with Engine(folder := tmp_path_factory.mktemp("demo")) as engine:
-        engine.ingest(requests())
+        engine.ingest(requests(), position={STREAM: ROWS})
     return folder
 
 

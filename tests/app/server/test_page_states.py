@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import time
 
@@ -16,7 +17,6 @@ from birchstream.app import health
 from birchstream_connectors import open_sink
 from tests import shops
 from tests.app.cli_support import call, start
-from tests.broker import Broker
 
 TABLE, _ = shops.events()
 
@@ -77,9 +77,9 @@ def test_a_run_that_bad_rows_ended_has_failed_and_says_why(page, tmp_path, no_wo
     assert re.search(r"State +failed\n.*Error: .*price", call("status", tmp_path / "s").out, re.DOTALL)
 
 
-def test_the_finished_demo_asks_for_its_token_and_a_frozen_server_is_noticed(page, tmp_path):
+def test_the_finished_demo_asks_for_its_token_and_a_frozen_server_is_noticed(page, demo, tmp_path):
     token = "50%25off%"
-    assert call("demo", "--store", tmp_path / "s", "--json").code == 0
+    shutil.copytree(demo, tmp_path / "s")
     environment = os.environ | {"BIRCHSTREAM_TOKEN": token}
     with serving("demo", "--serve", "--store", tmp_path / "s", env=environment) as (process, url):
         page.goto(url)
@@ -109,15 +109,16 @@ def test_another_store_and_another_token_on_the_same_port(page, shop, tmp_path, 
 
 
 def test_a_kafka_writer_whose_broker_goes_away_is_not_live(page, broker, tmp_path):
-    with Broker(tmp_path / "broker") as own:
-        with open_sink(topic := own.url(own.create_topic())) as sink:
-            sink.write(TABLE[:3000])
-        with serving("run", topic, "--store", tmp_path / "s", "--serve", "--checkpoint-every", "1s") as (_, url):
-            page.goto(url)
-            expect(page.locator("#state")).to_have_text("live", timeout=180_000)
-            own.stop()
-            expect(page.locator("#state")).to_have_text("source unreachable")
+    with open_sink(topic := broker.url(broker.create_topic())) as sink:
+        sink.write(TABLE[:3000])
+    with serving("run", topic, "--store", tmp_path / "s", "--serve", "--checkpoint-every", "1s") as (_, url):
+        page.goto(url)
+        expect(page.locator("#state")).to_have_text("live", timeout=180_000)
+        broker.freeze()
+        try:
+            expect(page.locator("#state")).to_have_text("source unreachable", timeout=90_000)
             assert metric(url, "source_unreachable") == 1
             assert "source unreachable" in call("status", tmp_path / "s").out
-            own.start()
-            expect(page.locator("#state")).to_have_text("live")
+        finally:
+            broker.thaw()
+        expect(page.locator("#state")).to_have_text("live", timeout=90_000)
