@@ -15,7 +15,7 @@ DAY = datetime(2026, 3, 2, tzinfo=UTC)
 """The last day. Hours count from its start."""
 STREAM = "demo"
 ROWS = 120_000
-_FIRST_HOUR = -96
+_FIRST_HOUR, _PACED_FROM_HOUR = -96, 8
 _HOSTS = np.array(["web-1", "web-2", "web-3", "web-4"])
 _CHUNK_ROWS, _PACED_ROWS = 10_000, 100
 
@@ -84,7 +84,7 @@ def requests() -> pa.Table:
 
 
 class DemoSource:
-    """The requests as a source: at once, or with the last day spread over some seconds."""
+    """The requests as a source: at once, or with most of the last day spread over some seconds."""
 
     replayable = True
 
@@ -93,7 +93,8 @@ class DemoSource:
 
     def read(self, positions: Positions, event_times: object = None) -> Iterator[Chunk]:
         table, start = requests(), positions.get(STREAM, 0)
-        paced = int((table["time"].to_numpy() < np.datetime64(DAY.date())).sum()) if self._seconds else ROWS
+        early = table["time"].to_numpy() < np.datetime64(DAY.date()) + np.timedelta64(_PACED_FROM_HOUR, "h")
+        paced = int(early.sum()) if self._seconds else ROWS
         while start < ROWS:
             end = min(start + _CHUNK_ROWS, paced) if start < paced else min(start + _PACED_ROWS, ROWS)
             yield Chunk(table[start:end], STREAM, np.arange(start, end), {STREAM: end}, progress=end / ROWS)

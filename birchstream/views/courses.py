@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from birchstream.units.times import DAY, FIRST, HOUR, SECOND, as_datetime, instant, iso, spelled
+from birchstream.units.times import DAY, HOUR, SECOND, as_datetime, instant, iso, spelled
 
 Series = Callable[..., pa.Table]
 
@@ -33,12 +33,13 @@ class _Subject(NamedTuple):
 def courses(group: dict[str, Any], series: Series, keys: Sequence[str]) -> list[dict[str, Any]]:
     """A chart for each of a group's first reasons that has a series. `series` is a store's method of that name."""
     first, last = (instant(group[name], 0) for name in ("first_seen", "last_seen"))
-    step = next((step for step in _STEPS if step * _POINTS >= 2 * (last - first)), DAY)
+    least = 2 * (last - first) // _POINTS
+    step = next((step for step in _STEPS if step >= least), -(-least // DAY) * DAY)
     tables: dict[tuple, pa.Table] = {}
 
     def table_of(where: tuple[tuple[str, str], ...]) -> pa.Table:
         if where not in tables:
-            start = as_datetime(max(FIRST, first - max(_DAYS * DAY, _POINTS * step)))
+            start = as_datetime(first - max(_DAYS * DAY, _POINTS * step))
             end = as_datetime(last + max(last - first, DAY))
             tables[where] = series(start, end, where=dict(where), step=spelled(step))
         return tables[where]

@@ -23,7 +23,9 @@ def ranked(groups: pa.Table, kind: str | None, state: str | None, min_severity: 
     if state:
         passes &= _muted(groups) if state == "muted" else (states == "open") == (state == "open")
     matching = groups.filter(passes)
-    first: list[dict[str, Any]] = [group | {"examples": []} for group in as_json(matching.take(order(matching)[:limit]))]
+    first: list[dict[str, Any]] = [
+        group | {"examples": []} for group in as_json(matching.take(order(matching)[:limit]))
+    ]
     counts = {"total": len(groups), "matching": len(matching), "open": int((states == "open").sum())}
     return counts | {"kinds": Counter(kinds.tolist()), "incidents": [told(group) for group in first]}
 

@@ -9,13 +9,15 @@ export const KINDS = { unusual: "Unusual rows", shift: "Shift", surge: "Surge", 
 const STATES = { open: "open", closed: "ended", normal: "now usual" };
 const MOST = 5000;
 
+let revealed = null;
+
 export function drawIncidents(panel, data, page) {
   offer("kind", [["", "any kind"], ...Object.keys(KINDS).map((kind) => [kind, `${kind} (${count(data.kinds[kind] ?? 0)})`])]);
   if (!data.incidents.length) {
     const none = isBare() ? `No incidents in ${plural(page.state.rows_accepted, "row")}. ` : "No incidents pass these filters. ";
     return note(panel, [none, link({ view: "clusters" }, {}, "See the clusters")]);
   }
-  const size = data.matching < data.total ? `${count(data.matching)} of ${count(data.total)}` : count(data.total);
+  const size = data.matching < data.total ? `${count(data.matching)} of ${count(data.total)}` : `${count(data.total)} in all`;
   const more = { limit: Math.min(MOST, 4 * data.incidents.length), incident: chosenIncident() };
   fill(
     panel,
@@ -23,6 +25,15 @@ export function drawIncidents(panel, data, page) {
     h("ol", data.incidents.map((incident) => h("li", { key: incident.id }, item(incident, page)))),
     data.incidents.length < Math.min(data.matching, MOST) && h("p.pad", link(more, { class: "button" }, "Show more")),
   );
+  if (page.incident !== revealed) reveal(panel.querySelector(".body"), panel.querySelector("[aria-current]"));
+  revealed = page.incident;
+}
+
+/** Scroll the list alone, and not the page. */
+function reveal(list, current) {
+  if (!current) return;
+  const [outer, inner] = [list, current].map((each) => each.getBoundingClientRect());
+  list.scrollTop += Math.min(0, inner.top - outer.top) || Math.max(0, inner.bottom - outer.bottom);
 }
 
 function item(incident, page) {

@@ -171,7 +171,6 @@ addEventListener("popstate", () => {
   refresh(false);
   page.redraw();
   if (chosenIncident() === null) return;
-  document.querySelector("#incidents [aria-current]")?.scrollIntoView({ block: "nearest" });
   if (element("incident").getBoundingClientRect().top < 0) scrollTo(0, 0);
   element("incident").focus({ preventScroll: true });
 });
