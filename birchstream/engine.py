@@ -228,9 +228,10 @@ class Engine(Queries):
         # 5. On schedule, refresh the clusters and keep a snapshot; and renew the scales and the baseline.
         if snapshot or calibrate:
             entries = model.leaves.settle()
-            tasks = [partial(model.calibrate, entries)] if calibrate else []
-            tasks += [partial(self._state.take_snapshot, model.summary(entries))] if snapshot else []
-            together(tasks, self._threads)
+            if snapshot:
+                self._state.take_snapshot(model.summary(entries))
+            if calibrate:
+                model.calibrate(entries)
 
     def _keep_up(self, *, patient: bool) -> None:
         # 6. Checkpoint, if it is time or an alert waits for it.

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from birchstream.alerts import Feedback
-from birchstream.anomaly import as_json
+from birchstream.anomaly.table import as_json, sendable
 from birchstream.encoding import Encoder
 from birchstream.errors import OptionError, StoreError
 from birchstream.history.archive import Archive, snapshot_part
@@ -94,11 +94,11 @@ class Record:
         groups = merged.of_kind("anomalies")[0].table()
         before = joined((part for part in self._parts if part.kind == "announced"), ANNOUNCED).to_pydict()
         known = dict(zip(before["id"], before["closed"], strict=True))
-        now, events = {}, []
+        now, events, groups = {}, [], groups.filter(groups["alerted"])
         for place, (id, state) in enumerate(zip(groups["id"].to_pylist(), groups["state"].to_pylist(), strict=True)):
             now[id] = state != "open" or known.get(id, False)
             events += [(place, "opened")] * (id not in known) + [(place, "closed")] * (now[id] and not known.get(id))
-        alerts = [self._alert(as_json(groups.slice(place, 1))[0], event) for place, event in events]
+        alerts = [self._alert(merged, groups.slice(place, 1), event) for place, event in events]
         if (alerts := self._feedback.screen(alerts, lambda: groups)) or events:
             self._keep([Part("announced", pa.table([list(now), list(now.values())], schema=ANNOUNCED))], "announced")
             self.commit(alerts)
@@ -113,7 +113,8 @@ class Record:
     def _keep(self, parts: list[Part], *kinds: str) -> None:
         self._parts = [part for part in self._parts if part.kind not in kinds] + parts
 
-    def _alert(self, group: dict[str, Any], event: str) -> Alert:
+    def _alert(self, merged: Merged, table: pa.Table, event: str) -> Alert:
+        group = sendable(as_json(table)[0], Encoder.from_state(merged.facts["encoder"]))
         identity = f"{self.checkpointer.store_id}:{group['id']}" + ":closed" * (event == "closed")
         return {"key": hashlib.sha256(identity.encode()).hexdigest()[:24], "event": event} | group
 

@@ -117,13 +117,14 @@ class Part:
         """Move the table to a new file. It is durable only after `sync`."""
         table, stream = self._stored(), pa.BufferOutputStream()
         if self.kind not in _PARQUET:
-            options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+            options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
             with pa.ipc.new_file(stream, table.schema, options=options) as writer:
                 writer.write_table(table)
         else:
-            # Zstandard makes frames no smaller, and takes twice as long to write and to read.
-            codec, statistics = ("lz4", ["start", "end"]) if self.kind == "frames" else ("zstd", True)
-            pq.write_table(table, stream, compression=codec, use_dictionary=False, write_statistics=statistics)
+            # Dictionaries pay where features repeat their keys' codes. Plain measurements do not repeat.
+            keyed = self.kind == "frames" and any(name.startswith("counts:") for name in table.column_names)
+            statistics = ["start", "end"] if self.kind == "frames" else True
+            pq.write_table(table, stream, compression="zstd", use_dictionary=keyed, write_statistics=statistics)
         data = stream.getvalue()
         path = folder / f"{self.kind}-{uuid.uuid4().hex[:16]}.{'parquet' if self.kind in _PARQUET else 'arrow'}"
         try:

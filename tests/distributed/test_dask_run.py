@@ -171,6 +171,7 @@ def test_more_shards_than_workers_keep_their_ids_and_history_across_runs(tmp_pat
 
 def test_an_incident_is_announced_once_under_one_key_though_a_shard_reports_it_late(tmp_path, client):
     first, late = (with_incident(events(15_000, seed, after=-10 * seed), 10_000, 150) for seed in (0, 1))
+    first = first.append_column("trace_id", pa.array([f"private-{number:08x}" for number in range(15_000)]))
     store, alerts = tmp_path / "store", []
 
     def crash(alert):
@@ -185,6 +186,7 @@ def test_an_incident_is_announced_once_under_one_key_though_a_shard_reports_it_l
         run_on_dask(source, store, client, on_alert=alerts.append)
     assert len(alerts) == 2 and alerts[0] == alerts[1]
     (group,) = birchstream.open(store).anomalies().to_pylist()
+    assert alerts[0]["examples"] and "private" not in str(alerts) and "private" in str(group)
     assert group["id"] == alerts[0]["id"] and 280 < group["count"] <= 300
     assert group["first_seen"] < datetime.fromisoformat(alerts[0]["first_seen"])
 
