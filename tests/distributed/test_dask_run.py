@@ -186,7 +186,8 @@ def test_an_incident_is_announced_once_under_one_key_though_a_shard_reports_it_l
         run_on_dask(source, store, client, on_alert=alerts.append)
     assert len(alerts) == 2 and alerts[0] == alerts[1]
     (group,) = birchstream.open(store).anomalies().to_pylist()
-    assert alerts[0]["examples"] and "private" not in str(alerts) and "private" in str(group)
+    assert alerts[0]["examples"] and "private" not in str(alerts)
+    assert "private" in str(birchstream.open(store).anomaly_rows(group["id"]))
     assert group["id"] == alerts[0]["id"] and 280 < group["count"] <= 300
     assert group["first_seen"] < datetime.fromisoformat(alerts[0]["first_seen"])
 
