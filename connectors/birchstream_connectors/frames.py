@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream_connectors.tables import plain
+
+_NOT_ARROW = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def batches(data: Any) -> Iterator[pa.Table]:
@@ -44,9 +47,7 @@ def _tables(data: Any) -> Iterable[pa.Table]:
         )
         return [_from_columns(data.items())] if columns else _tables([data])
     if isinstance(data, list | tuple) and all(isinstance(record, Mapping) for record in data):
-        names = dict.fromkeys(chain.from_iterable(data))
-        columns_of = [(name, [record.get(name) for record in data]) for name in names]
-        return [_from_columns(columns_of) if names else pa.table({"": pa.nulls(len(data))}).select([])]
+        return [_from_records(data)]
     raise TypeError(
         f"cannot read a {type(data).__name__} as a table: pass an Arrow table or stream, a pandas or polars frame, "
         "a DuckDB result, a dict of columns, a list of dicts or a 2-D array"
@@ -56,6 +57,17 @@ def _tables(data: Any) -> Iterable[pa.Table]:
 def _is(data: Any, module: str, name: str) -> bool:
     """Whether `data` is a `module.name`, which it cannot be unless its maker has imported that module."""
     return isinstance(data, getattr(sys.modules.get(module), name, ()))
+
+
+def _from_records(records: Sequence[Mapping]) -> pa.Table:
+    """Arrow converts plain dicts in one call. Only if a field has no one type is each column converted apart."""
+    if not (names := dict.fromkeys(chain.from_iterable(records))):
+        return pa.table({"": pa.nulls(len(records))}).select([])
+    with suppress(*_NOT_ARROW):
+        table = pa.Table.from_struct_array(pa.array(records, from_pandas=True))
+        if table.column_names == list(names):
+            return table
+    return _from_columns((name, [record.get(name) for record in records]) for name in names)
 
 
 def _from_columns(columns: Iterable[tuple[Any, Any]]) -> pa.Table:
@@ -76,7 +88,7 @@ def _column(values: Any) -> pa.Array | pa.ChunkedArray:
         values = values.sparse.to_dense()
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+    except _NOT_ARROW:
         return pa.array([_text(value) for value in values], pa.large_string())
 
 
