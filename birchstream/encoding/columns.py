@@ -41,7 +41,7 @@ class Column:
     templated: bool = False
     """Whether a value is known by its template, as text and paths are."""
     form: str = ""
-    """What the values look like: timestamp, counter or empty, or for names plain, opaque, address, path or words."""
+    """What the values look like: such as timestamp, counter, part or empty, or for names opaque, path or words."""
     told: bool = False
     """Whether the role is the user's choice, which no review changes."""
     fixed: bool = False

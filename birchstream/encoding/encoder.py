@@ -76,7 +76,7 @@ class Encoder:
         encoder = cls(infer_columns(sample, options), options)
         if len(sample) < WARM_UP_ROWS:
             for column in encoder.measures:
-                column.tentative = not column.spelling and column.name not in options.roles
+                column.tentative = not (column.spelling or column.form) and column.name not in options.roles
             encoder._review = Review(encoder.inputs, 0, size=WARM_UP_ROWS)
         if encoder.time and encoder.time.gaps:
             encoder.last_time = first_time(encoder.time, *encoder.opened(sample.slice(0, WARM_UP_ROWS))[:2])

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,7 @@ from birchstream.encoding.roles import (
     left_out,
     only_rises,
 )
+from birchstream.encoding.scales import MANY_COLUMNS
 from birchstream.encoding.tables import flat_names, flatten, has_decimal_commas, is_text, plain, stack
 from birchstream.encoding.tally import TELLING_ROWS
 from birchstream.encoding.templates import Templates
@@ -65,7 +67,7 @@ def infer_columns(sample: pa.Table, options: ColumnOptions) -> list[Column]:
         for name, column in columns.items():
             if column.role == "numeric" and not column.told and only_rises(column.read(data[name])):
                 columns[name] = as_counter(column)
-    found = _without_calendar(list(columns.values()), data)
+    found = _with_parts(_without_calendar(list(columns.values()), data), data)
     counters = [column.name for column in found if column.form == "counter"]
     if counters and not any(column.size or (column.is_key and column.form != "empty") for column in found):
         counting = options.model_copy(update={"features": counters})
@@ -137,6 +139,21 @@ def _without_calendar(columns: list[Column], data: dict[str, pa.Array]) -> list[
     return [
         Column(each.name, "context", A_CALENDAR, form="calendar") if each.name in calendar else each for each in columns
     ]
+
+
+def _with_parts(columns: list[Column], data: dict[str, pa.Array]) -> list[Column]:
+    """The columns, with many numbers that always add up to one total marked as its parts, such as a histogram's."""
+    measures = [column for column in columns if column.role == "numeric" and not column.told]
+    if len(measures) < MANY_COLUMNS:
+        return columns
+    values = np.column_stack([column.read(data[column.name]) for column in measures])
+    values = values[(np.abs(values) <= LARGEST).all(axis=1)]
+    # Two huge columns that add up, such as free and used bytes, must not pass for all of them.
+    if len(values) < TELLING_ROWS or not values.sum(axis=1).std() < 0.1 * np.median(values.std(axis=0)):
+        return columns
+    reason = "numbers that add up to a constant with the others"
+    parts = {each.name: replace(each, form="part", reason=reason, knee=0.0, origin=0.0) for each in measures}
+    return [parts.get(column.name, column) for column in columns]
 
 
 def _related(columns: list[Column], data: dict[str, pa.Array], options: ColumnOptions) -> list[Column]:

@@ -14,6 +14,8 @@ _MOST_CELLS = 2**14
 """Wide entries are thinned to about this many cells."""
 _ALIKE = 2.0
 """Numeric columns whose spreads all lie within this factor are taken to share a unit, as coordinates do."""
+MANY_COLUMNS, _ALIKE_AMONG_MANY = 12, 3.0
+"""The widest and the narrowest of many columns differ by more, though they come from one instrument."""
 _ROUNDING = 2.0**-50
 """A smaller deviation than this share of the mean comes from arithmetic, as 0.1 + 0.2 differs from 0.3."""
 _PRESENCE_STEP = 6.0
@@ -39,6 +41,8 @@ def choose_scales(columns: list[Column], leaves: Features, previous: np.ndarray 
         some = _thinned(leaves, max(500, _MOST_CELLS // int(varies.sum())))
         live = some if varies.all() else Features(some.weight, *(array[:, varies] for array in some.arrays[1:]))
         units[varies] = _units(live, role[varies], total[varies], None if previous is None else previous[varies])
+    if (parts := np.repeat([column.form == "part" for column in columns], sizes)).any():
+        units[parts] = units[parts].mean()
     units = np.where(role == "vector", by_column(units) / np.minimum(np.repeat(sizes, sizes), _VECTOR_COLUMNS), units)
     # A category that the groups explain counts for up to three times as much as one that they do not.
     varies = by_column(total) > 0
@@ -68,7 +72,8 @@ def _units(features: Features, role: np.ndarray, total: np.ndarray, previous: np
 
 
 def _alike(variances: np.ndarray) -> bool:
-    return len(variances) > 1 and variances.max() < _ALIKE**2 * variances.min()
+    factor = _ALIKE if len(variances) < MANY_COLUMNS else _ALIKE_AMONG_MANY
+    return len(variances) > 1 and variances.max() < factor**2 * variances.min()
 
 
 def _moved(changes: np.ndarray) -> bool:

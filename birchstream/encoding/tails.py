@@ -31,7 +31,8 @@ def bend(values: np.ndarray) -> tuple[float, float]:
     ranked = np.sort(values)
     low, first, middle, third, high = ranked[np.rint(_SHARES * (len(values) - 1)).astype(np.int64)].tolist()
     sizes = ranked[ranked > 0]
-    if low >= 0 and len(sizes) >= _FEWEST_VALUES and _widths_grow(sizes):
+    # Among few different values, such as small counts, each one would pass for a cluster.
+    if low >= 0 and np.count_nonzero(np.diff(sizes)) >= _FEWEST_VALUES and _widths_grow(sizes):
         return 0.0, log_knee(values)
     if low >= 0 and _spans_magnitudes(sizes):
         # Among many zeros a low knee would open a gap above them, and make a cluster of the rest.

@@ -104,6 +104,7 @@ def test_only_heavy_tails_are_transformed():
         "shifted": random.lognormal(0, 2, 1000) + 1e6,
         "signed": random.standard_cauchy(1000),
         "widening": random.choice([4, 30, 60, 180], 1000) * random.lognormal(0, 0.18, 1000),
+        "small counts": np.random.default_rng(2).gamma(2.5, 1.4, 1000).round(),
         "wave": 1.1 + np.sin(random.uniform(0, 99, 1000)),
         "gaussian": random.normal(5, 1, 1000),
         "one outlier": np.append(random.normal(5, 1, 999), 1e9),

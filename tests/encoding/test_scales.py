@@ -153,3 +153,15 @@ def test_two_event_types_with_a_field_each_are_two_clusters(shared):
     paid = random.random(ROWS) < 0.4
     own = {"eur": pa.array(random.normal(50, 9, ROWS), mask=~paid), "ms": pa.array(random.normal(size=ROWS), mask=paid)}
     assert agreement(table_of(random.normal(size=(ROWS, shared)), **own), paid, "auto") == 1
+
+
+def test_shares_of_one_whole_have_one_unit_and_no_transform():
+    shares = np.random.default_rng(0).dirichlet(np.geomspace(0.05, 5, 16), 1000)
+    encoder = Encoder.infer(table_of(shares), ColumnOptions())
+    np.testing.assert_array_equal(encoder.encode(table_of(shares)).rows, shares)
+    assert np.ptp(encoder.scales(Features.of_rows(shares))) == 0
+
+
+def test_two_columns_of_clusters_count_among_thirty_as_wide_of_noise():
+    noise = np.random.default_rng(0).normal(0, 5, (ROWS, 30))
+    assert agreement(table_of(np.column_stack([BLOBS, noise])), TRUTH, 4) > 0.95
