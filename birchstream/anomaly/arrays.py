@@ -36,12 +36,12 @@ def record(integers: str, reals: str) -> np.dtype:
 TALLY = record("rows timed reporter sweep series births news hour", "unit")
 """`reporter` is the key whose values each send a row a tick, or `NOBODY`; `sweep` is the rows of the last such tick.
 `unit` is the weight of a usual row."""
-KEY = record("salt born_tick births", "")
+KEY = record("salt born_tick born_row births", "")
 """A hash of its name, and how many values have had a series."""
 PAST = record("past_tick", "past")
 """The highest peak of a watch among all the values of a key."""
 SERIES = record(
-    "key hash place born_tick born_row first_row last_row first last count seen noted signals group lead course",
+    "key hash place born_tick born_row rows_before first_row last_row first last count seen noted signals group lead course",
     "rows previous level share dispersion emptiness bursts low high hour_rows hour_ticks trigger",
 )
 """`count` and `rows` are this tick's rows and their weight, from `first` to `last`. A tick usually has `level` rows,

@@ -38,8 +38,8 @@ _NOISE = (1.0, (2 * _SLOW - 1) ** -0.5, (2 * _FAST - 1) ** -0.5, 1.0)
 """What is left of white noise in each view."""
 _BYTES = 2**24
 
-COURSE = record("rows slot slot_rows blocks frozen calm settled", "radius peak level wary")
-"""From row `calm` until row `frozen` a severe signal is not learned. Until row `settled` a new normal is."""
+COURSE = record("rows slot slot_rows blocks frozen settled", "radius peak level wary")
+"""Until row `frozen` a severe signal is not learned. Until row `settled` a new normal is."""
 
 
 class Courses(NamedTuple):
@@ -139,10 +139,8 @@ def novelty(courses: Courses, rules: np.void, number: int, row: np.ndarray, time
 
 @inline
 def freeze(courses: Courses, number: int) -> None:
-    """Keep the latest states, and the next few, from becoming exemplars."""
+    """Keep the latest states, and the next few, from becoming exemplars or widening the spreads."""
     facts, ages = courses.facts[number], courses.ages[number]
-    if facts["frozen"] < facts["rows"]:
-        facts["calm"] = facts["rows"]
     facts["frozen"] = facts["rows"] + 1
     for each in range(_EXEMPLARS):
         if ages[0, each] + _MATURE >= facts["rows"]:
@@ -195,7 +193,7 @@ def _advance(courses: Courses, rules: np.void, number: int, row: np.ndarray, tim
         state[TREND, measure] += (value - state[TREND, measure]) / _SLOW
         state[DAILY, measure] += (daily - state[DAILY, measure]) / _FAST
         state[CHANGE, measure] = daily - other[OFFSET, measure]
-    if facts["frozen"] < facts["rows"] or facts["calm"] + _MATURE >= facts["rows"]:
+    if facts["frozen"] < facts["rows"]:
         rate, size = 1 / min(facts["rows"], _MEMORY), VIEWS * measures
         for cell in range(0, size, simd.WIDE_LANES):
             mean = simd.load_first(planes, MEAN * size + cell, size - cell)

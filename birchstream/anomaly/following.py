@@ -62,7 +62,7 @@ def follow(
                 strangeness = max(strangeness, math.log(furthest))
             if series["rows"] >= series["trigger"]:
                 rates.check_surge(scene, arrays.watches[number, at.SURGE], arrays.pasts[key, at.SURGE])
-            if series["group"] != NOBODY and _is_member(scene, arrays.watches[number, series["lead"]]):
+            if series["group"] != NOBODY and _joins(scene, arrays.watches[number, series["lead"]]):
                 member = series["group"]
         context[row], group[row] = strangeness, member
         tally["rows"] += 1
@@ -120,10 +120,14 @@ def _judge_course(scene: Scene, watch: np.void, courses: Courses, row: np.ndarra
 
 
 @inline
-def _is_member(scene: Scene, watch: np.void) -> bool:
+def _joins(scene: Scene, watch: np.void) -> bool:
     """Whether a row of a series belongs to its group: while the signal grows, or if such rows are seldom innocent."""
-    rare = scene.series["lead"] == at.SURGE and 10 * watch["peak_expected"] < watch["peak_observed"]
-    return bool(rare or scene.ticks["number"] - watch["rise"] <= (scene.series["lead"] != at.COURSE))
+    series, idle = scene.series, scene.ticks["number"] - watch["rise"]
+    rare = 10 * watch["peak_expected"] < watch["peak_observed"]
+    if series["lead"] == at.SURGE and (idle == 0 or (rare and idle == 1)):  # It counts before its tick is over.
+        watch["peak_rows"] = watch["peak_observed"] = watch["rows"] + series["rows"]
+        watch["rise_row"], watch["rise_time"] = series["last_row"], series["last"]
+    return bool((rare and series["lead"] == at.SURGE) or idle <= (series["lead"] != at.COURSE))
 
 
 @helper

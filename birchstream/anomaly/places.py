@@ -66,6 +66,7 @@ def _admit(arrays: Arrays, key: int, value: int, first: int, carried: float, fir
     tally["births"] += 1
     series["key"], series["hash"], series["place"] = key, value, place
     series["born_tick"], series["born_row"] = arrays.ticks[0]["number"], tally["rows"]
+    series["rows_before"] = tally["rows"] - arrays.keys[key]["born_row"]
     series["rows"], series["first_row"], series["first"] = carried, first_row, time
     return number
 

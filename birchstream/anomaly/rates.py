@@ -103,6 +103,9 @@ def _surge(scene: Scene) -> float:
     series, age = scene.series, scene.ticks["number"] - scene.key["born_tick"]
     usual = max(series["level"], series["high"], _in_step(scene), 0.5 / (1 + age))
     more = max(2 * usual, RARE)
+    if age < YOUTH:  # Too few ticks have passed to tell by, so the rows before the value's first one must do.
+        usual = max(usual, 0.5 * scene.stream["rows"] / (1 + series["rows_before"]))
+        more = max(2 * usual, more, series["rows"] / 2)
     return float(
         ((series["rows"] * math.log(1 + more / usual) if series["rows"] else 0.0) - more) / series["dispersion"]
     )

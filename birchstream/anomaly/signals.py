@@ -200,14 +200,15 @@ def _of_flagged(tracker: Tracker, columns: list[Column], signal: Signal, values:
     busy = tracker.arrays.series["level"] > RARE / 4
     like = [i["series"] for i in signal.telling() if busy[i["series"]] and moments[i["series"]]["gain"].any()]
     moments = moments[like[0] if like else at.STREAM]
+    means = moments["mean"] + np.where(moments["known"], 0, moments["gaps"] / np.maximum(moments["count"], 1))
     ordered = np.sort(values[:, tracker.slots], axis=0)
     middle = ordered[np.count_nonzero(~np.isnan(ordered), axis=0) // 2 % len(ordered), np.arange(len(tracker.slots))]
-    z, own = np.nan_to_num(np.abs(middle - moments["mean"]) * moments["gain"]), tracker.measures.index(blamed)
+    z, own = np.nan_to_num(np.abs(middle - means) * moments["gain"]), tracker.measures.index(blamed)
     whole = tracker.arrays.moments[at.STREAM]
     signal.place, reasons = np.nan_to_num((middle - whole["mean"]) * whole["gain"]).tolist(), []
     for measure in [each for each in np.argsort(-z, kind="stable").tolist() if each == own or z[each] > 4]:
         column = tracker.measures[measure]
-        value, usual = column.restore(np.array([middle[measure], moments["mean"][measure]]))
+        value, usual = column.restore(np.array([middle[measure], means[measure]]))
         reasons.append(_reason(column.name, "value", value, usual, z[measure]))
     return reasons[:MOST_REASONS]
 

@@ -30,6 +30,8 @@ TICKS = np.dtype(
 _SLOWEST_EVENTS = 10 * SECOND
 """Rows that come at a steady step of at least this are samples of metrics."""
 _LATE, _VOTES_AHEAD, _VOTES_BEHIND, _LONGEST_GAP = 4, 3, 200, 1000
+_PARTIAL = 2**40
+"""A tick that is entered by a jump has only some of its rows, so it counts as late."""
 
 
 def round_tick(length: float) -> int:
@@ -42,9 +44,8 @@ def choose_tick(times: np.ndarray, keys: np.ndarray) -> tuple[int, int | None]:
     That is the number of a key, or -1 for the stream as a whole.
     """
     counts = [np.unique(values, return_counts=True)[1] for values in keys]
-    reporters = sorted(range(len(keys)), key=lambda key: -len(counts[key]))
-    if all(count.max() > 0.9 * len(times) for count in counts):
-        reporters.insert(0, -1)
+    varied = [key for key, count in enumerate(counts) if count.max() <= 0.9 * len(times)]
+    reporters = sorted(varied, key=lambda key: -len(counts[key])) or [-1]
     for key in reporters:
         values = keys[key] if key >= 0 else np.zeros(len(times), np.int64)
         order = np.lexsort((times, values))
@@ -73,8 +74,11 @@ def is_over(ticks: np.void, time: int, certain: bool) -> bool:
         return False
     returned = abs(time - ticks["left"]) < _LONGEST_GAP * ticks["length"] and ticks["left"] > ticks["start"]
     unheard_of = not certain and away > (_LONGEST_GAP + ticks["number"]) * ticks["length"]
+    if returned and away >= 2 * ticks["length"]:
+        ticks["late"] = _PARTIAL
     if ticks["rows"] == 0 and (returned or unheard_of or ticks["empty"] > _LONGEST_GAP):
         ticks["start"] += away // ticks["length"] * ticks["length"]
+        ticks["late"] = _PARTIAL
         return False
     return True
 
@@ -92,5 +96,5 @@ def count_row(ticks: np.void, time: int) -> None:
     ticks["ahead"] = ticks["ahead"] + 1 if away >= ticks["length"] else 0
     ticks["behind"] = ticks["behind"] + 1 if late else 0
     if ticks["behind"] >= _VOTES_BEHIND:
-        ticks["left"], ticks["behind"] = ticks["start"], 0
+        ticks["left"], ticks["behind"], ticks["late"] = ticks["start"], 0, _PARTIAL
         ticks["start"] += away // ticks["length"] * ticks["length"]

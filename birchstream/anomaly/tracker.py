@@ -55,6 +55,7 @@ class Tracker:
     def start(self, times: np.ndarray, keys: np.ndarray, weights: np.ndarray, raw: np.ndarray, now: int) -> None:
         """Choose the tick by some rows, and begin one at `now`. Here `keys` has a row for each row."""
         self.tally["unit"], self._first_rows = np.median(weights), {}
+        self.arrays.keys["born_row"] = self.tally["rows"]
         if not self.tally["timed"]:
             self.ticks["length"], self.ticks["start"] = UNTIMED_TICK, self.tally["rows"]
             return
@@ -131,7 +132,7 @@ class Tracker:
         """Forget all series, and go on with another tick."""
         self.retire(self.arrays.used)
         self.arrays.keys["births"] = self.arrays.pasts["past"] = self.arrays.candidates["rows"] = 0
-        self.arrays.keys["born_tick"] = self.ticks["number"]
+        self.arrays.keys["born_tick"], self.arrays.keys["born_row"] = self.ticks["number"], self.tally["rows"]
         self.ticks["rows"] = self.ticks["late"] = 0
         self.ticks["length"], self.ticks["start"] = length, self.ticks["last"] // length * length
 
@@ -165,10 +166,11 @@ class Tracker:
             NOBODY,
             old.ticks["number"],
         )
+        ours.keys["born_row"] = old.tally["rows"]
         keys = {at.STREAM: at.STREAM} | {n: self.keys.index(k) for n, k in enumerate(old.keys) if k and k in self.keys}
         for before, now in keys.items():
             ours.keys[now], ours.companions[used, :, now] = theirs.keys[before], theirs.companions[used, :, before]
-        ours.keys["born_tick"][at.FLAGGED] = 0
+        ours.keys[at.FLAGGED] = theirs.keys[at.FLAGGED]
         watches = {which: which for which in range(at.MEASURES)}
         encodings = [(column.name, column.knee, column.origin) for column in self.measures]
         for before, column in enumerate(old.measures):

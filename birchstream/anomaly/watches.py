@@ -11,6 +11,7 @@ import numpy as np
 
 from birchstream._kernels.jit import helper, inline
 from birchstream.anomaly import arrays as at
+from birchstream.anomaly.ticks import ROWS_IN_A_TICK
 
 MEMORY = 512
 """The ticks over which a series' usual rate and means are taken."""
@@ -54,7 +55,9 @@ def limit_of(scene: Scene, watch: np.void, pool: np.void, which: int) -> float:
     past = _faded(watch, tick)
     if _is_pooled(scene, which):
         past = max(past, rules["pooled"] * _faded(pool, tick))
-    least = _least(rules, which) * (1 + YOUTH / max(tick - _birth(scene, which), 1e-9))
+    # A value that first comes after many rows is news even if those rows took no time.
+    age = max(tick - _birth(scene, which), scene.series["rows_before"] / ROWS_IN_A_TICK * (which == at.SURGE), 1e-9)
+    least = _least(rules, which) * (1 + YOUTH / age)
     return float(max(least, rules["margin"] * past) / rules["sensitivity"])
 
 
@@ -123,7 +126,7 @@ def _add(scene: Scene, watch: np.void, pool: np.void, which: int, step: float, o
     watch["observed"] += observed
     watch["expected"] += usual
     if not calm:
-        check_end(scene, watch, rules["patience"] if sparse else rules["quiet"])
+        check_end(scene, watch, min(rules["patience"], np.inf if unheard_of else (1 + sparse) * rules["quiet"]))
     elif tick - watch["rise"] > rules["quiet"]:
         watch["sum"] = 0.0
     # A mild signal raises the limit, but not so far that its like would be missed. What was reached against a young

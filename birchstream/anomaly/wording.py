@@ -24,7 +24,7 @@ def message(group: dict[str, Any]) -> str:
         where = ", ".join(
             f"{_shown(item['column'], longest)}={_shown(item['value'], longest)}"
             + (" (never seen)" if (item["column"], item["value"]) in new else "")
-            for item in group["where"]
+            for item in sorted(group["where"], key=lambda item: len(item["value"]) > 40)
         )
         told = ", ".join(phrase(reason, longest) for reason in reasons[:most])
         line = _HEADINGS[group["kind"]] + (where and f" in {where}") + (told and f": {told}") + ending
