@@ -41,7 +41,8 @@ KEY = record("salt born_tick born_row births", "")
 PAST = record("past_tick", "past")
 """The highest peak of a watch among all the values of a key."""
 SERIES = record(
-    "key hash place born_tick born_row rows_before first_row last_row first last count seen noted signals group lead course",
+    "key hash place born_tick born_row rows_before first_row last_row first last "
+    "count seen noted signals group lead course",
     "rows previous level share dispersion emptiness bursts low high hour_rows hour_ticks trigger",
 )
 """`count` and `rows` are this tick's rows and their weight, from `first` to `last`. A tick usually has `level` rows,

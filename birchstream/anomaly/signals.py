@@ -33,7 +33,7 @@ class Signal:
     name: str | None
     broad: bool
     within: list[dict[str, Any]]
-    """The values that its rows have: `column`, `hash`, `name`, their `share` of these rows and their `usual` share."""
+    """The values that its rows have: `column`, `hash`, `name`, their `rows`, `share` and `usual` share."""
     reasons: list[Reason] = dataclasses.field(default_factory=list)
     place: list[float] = dataclasses.field(default_factory=list)
     """For flagged rows, their median in the stream's deviations."""
@@ -78,10 +78,9 @@ class Signal:
         )
 
     def telling(self) -> list[dict[str, Any]]:
-        """The values that most of its rows have, and far fewer other rows do."""
-        return [
-            i for i in self.within if i["name"] is not None and i["share"] >= 0.6 and i["usual"] < 0.75 * i["share"]
-        ]
+        """The values that most of its rows have and far fewer other rows do, beyond what chance would give."""
+        common = [item for item in self.within if item["name"] is not None and item["share"] >= 0.6]
+        return [i for i in common if (lift := i["usual"] / i["share"]) < 0.75 and lift ** i["rows"] < 0.01]
 
 
 def new_signal(
@@ -234,7 +233,7 @@ def _within(tracker: Tracker, number: int, onset: int, rows: list[tuple[Piece, n
         (used, counts), total = np.unique(seen[right], return_counts=True), len(seen)
     return [
         {"series": other, "column": tracker.keys[series[other]["key"]], "hash": int(series[other]["hash"])}
-        | {"name": tracker.names[other], "share": count / total, "usual": _share(tracker, other, onset)}
+        | {"name": tracker.names[other], "rows": count, "share": count / total, "usual": _share(tracker, other, onset)}
         for count, other in sorted(zip(counts.tolist(), used.tolist(), strict=True), reverse=True)
         if count >= 0.1 * total and other not in (number, at.STREAM)
     ]
