@@ -70,10 +70,14 @@ class Answer:
         clusters, order = self.summary.clusters, [column.name for column in self.encoder.inputs]
         center, spread = (dict(zip(each.type.names, each.flatten(), strict=True)) for each in self._described)
         absent = np.maximum(1 - clusters.present / clusters.weight[:, None], 0.0).round(12)
-        missing = {each.name: absent[:, each.start] for each in self.encoder.columns if each.role != "presence"}
+        measured = (each for each in self.encoder.columns if each.role in ("numeric", "boolean", "vector"))
+        missing = {each.name: absent[:, each.start] for each in measured}
         errors = {}
         for shares in self._shares:
             name = shares.key.column.name
+            # Format 1 gave an empty column a numeric half and a category half. The fuller one speaks for it.
+            if name in missing and missing[name] @ clusters.weight <= shares.missing @ clusters.weight:
+                continue
             center[name], spread[name] = shares.center(), shares.spread()
             missing[name], errors[name] = shares.missing, shares.error
         columns = [self.summary.ids, clusters.weight, clusters.scaled(self.summary.scale).radius]

@@ -46,14 +46,14 @@ class _Move(NamedTuple):
 class Comparison:
     """All the periods are labelled by one clustering."""
 
-    def __init__(self, before: Summary, after: Summary, usual: Usual, encoder: Encoder, decayed: bool) -> None:
+    def __init__(self, before: Summary, after: Summary, usual: Usual, encoder: Encoder) -> None:
         self._measures, self._encoder, self._usual = measures_of(encoder), encoder, usual
         self._periods = [Period(summary, self._measures) for summary in (before, after, *usual.periods)]
         self._sides, self._pairs = self._periods[:2], [(0, 1), *((one + 2, other + 2) for one, other in usual.pairs)]
         self._distinct = np.array([True, True, *(not _is_within(each, before) for each in usual.periods)])
         """Which periods are not part of another."""
         self._rows = sum(side.rows for side in self._sides)
-        self._unit, self._noun = after.unit, "in weight" if decayed else "rows"
+        self._unit = after.unit
 
     def findings(self) -> list[Finding]:
         clusters = _Family("cluster", [period.clusters() for period in self._periods])
@@ -67,7 +67,8 @@ class Comparison:
         values = sorted((each for family in keys for each in self._resized(family)), key=lambda each: -each.importance)
         for value in values:
             self._add_value(found, clusters, value)
-        return found + self._moved_measures([stream, *keys], found, values)
+        measures = self._moved_measures([stream, *keys], found, values)
+        return [each for each in found if each.changes] + measures
 
     def _add_moved_clusters(self, found: list[Finding], clusters: _Family) -> None:
         for move in sorted(self._moves(clusters), key=lambda move: -move.shift["strength"]):
@@ -75,7 +76,7 @@ class Comparison:
                 own = [self._finding(clusters, move.item, "")]
                 found += own
             if not own[0].in_one_period:
-                own[0].moved(move.slot, move.shift, move.importance)
+                own[0].moves[move.slot] = move.shift, move.importance
 
     def _add_value(self, found: list[Finding], clusters: _Family, value: Finding) -> None:
         """A category's value that changed within one of several clusters is told as that cluster's move."""
@@ -110,12 +111,16 @@ class Comparison:
             if not finding.moves_without(slot, others + told.setdefault(slot, [])):
                 continue
             told[slot].append(finding)
+            for cluster in [each for each in found if each.moves_by(slot, finding)]:
+                del cluster.moves[slot]
             # The mean of most of the stream also moves when its clusters only change in size.
             broad = finding.counts[1] >= self._sides[1].rows / 2
-            clusters = [each for each in found if each.cluster is not None and (broad or slot in each.slots)]
+            clusters = [
+                each for each in found if each.cluster is not None and each.changes and (broad or slot in each.moves)
+            ]
             if finding.moves_without(slot, clusters):
                 finding.kind, own[family.column, item] = "measure", finding
-                finding.moved(slot, shift, importance)
+                finding.moves[slot] = shift, importance
         return list(own.values())
 
     def _family(self, key: Key) -> _Family | None:
@@ -160,7 +165,7 @@ class Comparison:
                 finding = self._finding(family, item, name)
                 fewer = int(changes[0].size[item] < 0 or not counts[1][item])
                 words = ("new", "gone") if self._is_absent(finding, fewer) else ("grown", "shrunk")
-                finding.resized(words[fewer], self._noun, float(gains[item]))
+                finding.resize, finding.resize_importance = words[fewer], float(gains[item])
                 yield finding
 
     def _is_absent(self, finding: Finding, side: int) -> bool:

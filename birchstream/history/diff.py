@@ -39,7 +39,7 @@ def diff(before: Answer, after: Answer, usual: Usual) -> pa.Table:
     old, new = _in_layout(before, encoder, after.summary), _in_layout(after, encoder, before.summary)
     clustering = _one_clustering(old, after.context.reference or new)
     old, new, *others = (relabelled(period, clustering) for period in (old, new, *usual.periods))
-    findings = Comparison(old, new, usual._replace(periods=others), encoder, after.decayed).findings()
+    findings = Comparison(old, new, usual._replace(periods=others), encoder).findings()
     sides = [Answer(largest_first(side), encoder, replace(after.context, members=None)) for side in (old, new)]
     rows = []
     for finding in sorted(findings, key=lambda finding: -finding.importance):
@@ -50,16 +50,14 @@ def diff(before: Answer, after: Answer, usual: Usual) -> pa.Table:
             place = own.summary.ids.tolist().index(cluster)
             finding.name, about["id"] = own.names[place], cluster
             if finding.in_one_period:
-                finding.shifts, about["related"] = (
-                    own.traits[place],
-                    _kin(cluster, own.summary, after if gone else before),
-                )
-        rows.append(_row(finding) | about)
+                about["columns"] = own.traits[place]
+                about["related"] = _kin(cluster, own.summary, after if gone else before)
+        rows.append(_row(finding) | about | {"message": finding.message("in weight" if after.decayed else "rows")})
     return pa.Table.from_pylist(rows, DIFF)
 
 
 def _row(finding: Finding) -> dict[str, Any]:
-    row = {name: getattr(finding, name) for name in ("changes", "kind", "name", "message", "importance")}
+    row = {name: getattr(finding, name) for name in ("changes", "kind", "name", "importance")}
     for name, side, count in zip(("before", "after"), finding.sides, finding.counts, strict=True):
         row |= {f"count_{name}": count, f"share_{name}": count and count / side.rows}
     where = [] if finding.column is None else [{"column": finding.column, "value": finding.value}]

@@ -26,6 +26,8 @@ FINE_FOR = 2 * DAY
 """Older frames are merged into hours."""
 NO_CELL = -1
 
+_MOST_FILLED = 8192
+"""Among more features, a search for each gap takes longer than condensing, so the column's mean fills it."""
 _ROWS_A_FEATURE = 16
 _APART = 9.0
 """Old features are not pooled if their squared distance is over this many times a row's from its cluster's centre."""
@@ -151,6 +153,9 @@ def coarsest(frame: int) -> int:
 
 
 def condensed_labels(features: Features, count: int, scale: np.ndarray) -> np.ndarray:
+    if len(features) > _MOST_FILLED and features.has_nulls:
+        mean = np.where(features.present > 0, features.mean, features.whole.mean)
+        return macro.condense(replace(features, mean=mean), count, scale)
     return macro.condense(fill_gaps(features, scale), count, scale)
 
 

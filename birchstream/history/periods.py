@@ -33,6 +33,12 @@ class Members(NamedTuple):
     share: np.ndarray
     items: int
 
+    @classmethod
+    def of_shares(cls, shares: np.ndarray) -> "Members":
+        """One item, with this share of each feature's rows."""
+        feature = np.flatnonzero(shares > 0)
+        return cls(np.zeros(len(feature), np.int64), feature, shares[feature], 1)
+
 
 @dataclass(frozen=True)
 class Period:
@@ -92,13 +98,13 @@ def common_values(key: Key, periods: list[Period]) -> np.ndarray:
 def expectations(before: Period, after: Period, *, by_share: bool) -> np.ndarray:
     """The factors by which a count may differ without having changed.
 
-    Spans of one length compare by count. Others must agree by share, and by rate unless one holds the other.
+    Spans of one length compare by count. Others must agree by share, and by rate unless they start together.
     """
     old, new = before.summary, after.summary
     factors = [1.0, after.rows / before.rows if before.rows and after.rows else 1.0]
     if old.start is not None and old.end is not None and new.start is not None and new.end is not None:
         old_length, new_length = old.end - old.start, new.end - new.start
-        if old_length == new_length and not by_share:
+        if old_length == new_length and old.start != new.start and not by_share:
             return np.ones(1)
         if old_length and new_length and old.start != new.start:
             factors[0] = new_length / old_length

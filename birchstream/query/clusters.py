@@ -91,6 +91,24 @@ class Clusters(Answer):
             )
         return ids
 
+    def predict_proba(self, batch: Any) -> np.ndarray:
+        """For each row the probability of each cluster, in the order of `table`, under a Gaussian for each cluster.
+
+        A null counts as its column's mean, and a bad row gets NaN.
+        """
+        summary, found = self.summary, [np.empty((0, len(self)))]
+        if self.encoder is None or not len(self):
+            return np.empty((sum(map(len, batches(batch))), 0))
+        features, labels = self._dense
+        mixture = macro.Mixture.fitted(features, labels[:, None] == np.arange(len(self)))
+        for encoded, count in self.encoder.encode_all(batch):
+            rows = np.where(np.isnan(encoded.rows), summary.clusters.whole.mean, encoded.rows)
+            found.append(np.full((count, len(self)), np.nan))
+            found[-1][slice(None) if encoded.kept is None else encoded.kept] = mixture.probabilities(
+                rows * summary.scale
+            )
+        return np.concatenate(found)
+
     def diff(self, before: "Clusters") -> pa.Table:
         """What has changed since `before` by more than it usually does, the most important first."""
         spans = [(side.summary.start, side.summary.end) for side in (before, self)]

@@ -238,3 +238,11 @@ def test_retention_leaves_no_old_example_or_name_in_the_store(tmp_path):
         notes = store.clusters(snapshot=snapshot).summary.noted
         assert "day1-" not in str([notes.examples.row.to_pylist(), notes.counts["customer"].names.to_pylist()])
     assert "day5-" in str(store.clusters().table["center"].to_pylist())
+
+
+def test_probabilities_go_by_the_order_of_the_table():
+    engine = Engine(method="gmm", n_clusters=3)
+    engine.ingest(ORDERS[["size"]][:3000])
+    with np.errstate(all="raise", under="ignore"):
+        found = engine.clusters().predict_proba(pa.table({"size": ["90", "10", "bad", "50"]}))
+    np.testing.assert_allclose(found, [[0, 0, 1], [1, 0, 0], [np.nan] * 3, [0, 1, 0]], atol=1e-9)

@@ -181,3 +181,14 @@ def test_a_new_template_is_named():
     templates = engine.templates().to_pylist()
     assert templates[-1]["template"] == "No space left on device <*>" and sum(t["count"] for t in templates) == 7200
     assert engine.clusters(where={"message": "No space left on device <*>"}).rows == 60
+
+
+def test_a_value_that_moves_a_measure_in_every_cluster_is_told_in_their_place():
+    rows = pa.concat_tables([hour(number, (A, 1500), (B, 1500), (C, 1500)) for number in range(2)]).to_pandas()
+    random = np.random.default_rng(0)
+    rows = rows.assign(host=random.choice(list("abcd"), len(rows)), cpu=random.normal(35, 3, len(rows)))
+    rows.loc[(rows["ts"].dt.hour == 1) & (rows["host"] == "c"), "cpu"] += 9
+    engine = Engine(time="ts", n_clusters=3)
+    engine.ingest(rows)
+    (row,) = window(engine, 1, 2).diff(window(engine, 0, 1)).to_pylist()
+    assert (row["name"], row["columns"][0]["column"]) == ("host=c", "cpu")
