@@ -38,6 +38,8 @@ class Column:
     """The column with the time of day, if the event time has only the date."""
     gaps: bool = False
     """Whether a row without an event time takes that of the row before."""
+    owner: str = ""
+    """The category whose values each have a counter of their own in this column."""
     templated: bool = False
     """Whether a value is known by its template, as text and paths are."""
     form: str = ""

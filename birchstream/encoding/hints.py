@@ -4,15 +4,17 @@ import functools
 import re
 
 _IDS = {"id", "uuid", "guid", "hash", "digest"}
-_NUMBERINGS = {"number", "no", "nr", "num"}
+_NUMBERINGS = {"number", "no", "nr"}
 _ADDRESSES = {"pid", "ppid", "tid", "uid", "gid", "port", "zip", "zipcode", "postcode", "asn"}
 _CODES = {"code", "status"}
 _ACTORS = {"user", "username", "customer", "client", "account", "tenant", "org", "member", "merchant", "sender"}
 _ACTORS |= {"host", "hostname", "server", "node", "pod", "container", "instance", "device", "sensor", "machine"}
 _ACTORS |= {"process", "thread", "worker", "shard", "partition", "service", "agent", "ip", "addr", "address", "domain"}
 _ACTORS |= {"product", "sku", "store", "shop", "station", "vehicle", "flight", "train", "route", "category"}
-_ACTORS |= {"version", "release", "build", "commit"}
-_MESSAGES = {"message", "msg", "log", "line", "text", "body", "content"}
+_VERSIONS = {"version", "release"}
+_ACTORS |= _VERSIONS | {"build", "commit"}
+_LOGS = {"message", "msg", "log", "line"}
+_MESSAGES = _LOGS | {"text", "body", "content"}
 _TOTALS = {"total", "counter", "cumulative", "cum", "uptime", "elapsed", "offset", "seq", "sequence"}
 _DATES = {"timestamp", "datetime", "date"}
 _MOMENTS = _DATES | {"ts", "epoch", "at"}
@@ -42,22 +44,30 @@ def names_an_id(name: str) -> bool:
 def names_an_actor(name: str) -> bool:
     """Whether values stand for something that comes back, such as a customer, however rarely a sample shows it."""
     *_, before, last = _subject(name)
-    return last in _ACTORS | _ADDRESSES or (before in _ACTORS and last in _IDS | _NUMBERINGS | {"name", "key"})
+    return last in _ACTORS | _ADDRESSES or (before in _ACTORS and last in _IDS | _NUMBERINGS | {"num", "name", "key"})
 
 
 def names_a_numbering(name: str) -> bool:
     """Whether whole numbers say which, and not how much: `pid`, `order_id` or `store`, but not `cpu_user`."""
     *_, before, last = _subject(name)
     alone = len(words_of(name.rpartition(".")[2])) == 1
-    return last in _IDS | _ADDRESSES or (last in _ACTORS and alone) or (before in _ACTORS and last in _NUMBERINGS)
+    return last in _IDS | _ADDRESSES or (last in _ACTORS and alone) or (bool(before) and last in _NUMBERINGS)
 
 
 def names_a_code(name: str) -> bool:
     return _subject(name)[-1] in _CODES
 
 
+def names_a_version(name: str) -> bool:
+    return _subject(name)[-1] in _VERSIONS
+
+
 def names_a_message(name: str) -> bool:
     return _subject(name)[-1] in _MESSAGES
+
+
+def names_a_log(name: str) -> bool:
+    return _subject(name)[-1] in _LOGS
 
 
 def names_a_total(name: str) -> bool:

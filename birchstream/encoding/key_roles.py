@@ -26,6 +26,8 @@ _FORMS = {
 """What most of a column's different values may look like. The first that fits counts."""
 _LOOKED_AT = 100
 _SHORT_LIFE = 0.35
+_OPEN = 0.02
+"""With fewer rows whose value comes once, phrases are a fixed list, which templates would only blur."""
 _FEWEST_IDS = 8
 _FEWER_WHEN_MASKED = 5
 _FEWEST_REVIEWED = 100
@@ -34,14 +36,18 @@ _BASE64 = "bytes in base64. If these are Debezium's decimals, set its decimal.ha
 
 def key_or_context(name: str, values: pa.Array, named: bool, what: str) -> Column:
     """The role of a column whose values name things. If it is `named` as a feature, it is a key in any case."""
-    counted, form = tally(hashed(values).hashes), _form(values)
+    counted, form = tally(hashed(values).hashes), _form(values, hints.names_a_message(name))
     column = Column(name, "category", f"{what}, {counted}", form=form)
     many = counted.distinct > TELLING_ROWS
-    if form == "words" and not hints.names_an_actor(name) and (many or hints.names_a_message(name)):
-        if has_templates(as_text(values)) or (hints.names_a_message(name) and (named or counted.singles < 0.5)):
+    if (
+        form == "words"
+        and not hints.names_an_actor(name)
+        and ((many and counted.singles > _OPEN) or hints.names_a_message(name))
+    ):
+        if named or has_templates(as_text(values)) or _may_be_a_log(name, values, counted):
             return as_templated(column)
-        if counted.singles > 0.5 and not named:
-            return Column(name, "context", f"prose with no templates: {counted}")
+        if counted.singles > 0.5:
+            return Column(name, "context", f"prose with no templates: {counted}", form="prose")
     if form == "path" and many and _FEWER_WHEN_MASKED * _template_count(values) <= counted.distinct:
         return as_templated(column)
     if named:
@@ -98,17 +104,22 @@ def is_id(column: Column, counted: Tally, enough: int) -> bool:
     return counted.returning < enough and counted.distinct > max(TELLING_ROWS, counted.rows / 10)
 
 
+def _may_be_a_log(name: str, values: pa.Array, counted: Tally) -> bool:
+    """A log's first lines, such as those of a boot, may nearly all differ. In prose every line does."""
+    return hints.names_a_log(name) and (counted.rows < _FEWEST_REVIEWED or _template_count(values) < 0.8 * counted.rows)
+
+
 def _template_count(values: pa.Array) -> int:
     templates = Templates()
     templates.learn(as_text(values))
     return len(templates)
 
 
-def _form(values: pa.Array) -> str:
+def _form(values: pa.Array, message: bool) -> str:
+    """Under the name of a `message`, two short words are enough."""
+    forms = _FORMS | {"words": r"\s"} if message else _FORMS
     some = cells.names(values.drop_null()[: 10 * _LOOKED_AT].unique()[:_LOOKED_AT]).drop_null()
     fitting = (
-        form
-        for form, pattern in _FORMS.items()
-        if (pc.mean(pc.match_substring_regex(some, pattern)).as_py() or 0) > 0.5
+        form for form, pattern in forms.items() if (pc.mean(pc.match_substring_regex(some, pattern)).as_py() or 0) > 0.5
     )
     return next(fitting, "plain")

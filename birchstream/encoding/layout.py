@@ -36,6 +36,7 @@ from birchstream.errors import DataError, OptionError
 from birchstream.tree.rows import LARGEST
 
 WARM_UP_ROWS = 1000
+_MOST_OWNERS = 4
 
 
 def check(table: pa.Table, options: ColumnOptions) -> None:
@@ -64,16 +65,12 @@ def infer_columns(sample: pa.Table, options: ColumnOptions) -> list[Column]:
         columns[time.name] = time
         if time.clock:
             columns[time.clock] = Column(time.clock, "context", f"the time of day of {time.name!r}", told=True)
-        for name, column in columns.items():
-            if column.role == "numeric" and not column.told and only_rises(column.read(data[name])):
-                columns[name] = as_counter(column)
+        columns |= _counters(list(columns.values()), data)
     found = _with_parts(_without_calendar(list(columns.values()), data), data)
-    counters = [column.name for column in found if column.form == "counter"]
-    if counters and not any(column.size or (column.is_key and column.form != "empty") for column in found):
-        counting = options.model_copy(update={"features": counters})
-        found = [
-            _column(each.name, data[each.name], marks, counting) if each.name in counters else each for each in found
-        ]
+    spare = [column.name for column in found if column.form in ("counter", "prose")]
+    if spare and not any(column.size or (column.is_key and column.form != "empty") for column in found):
+        named = options.model_copy(update={"features": spare})
+        found = [_column(each.name, data[each.name], marks, named) if each.name in spare else each for each in found]
     return with_slots(_related(found, data, options))
 
 
@@ -130,6 +127,18 @@ def _event_time(columns: list[Column], data: dict[str, pa.Array], options: Colum
         return find_event_time(timestamps, free | {name: data[name] for name in timestamps}, options.time_format)
     free |= {name: data[name] for name in (*timestamps, options.time)}
     return named_event_time(options.time, free, timestamps, options.time_format)
+
+
+def _counters(columns: list[Column], data: dict[str, pa.Array]) -> dict[str, Column]:
+    """In rows that are in order of time, the numbers that only rise, in the whole stream or for each of its hosts."""
+    keys = [column.name for column in columns if column.role == "category" and not column.templated][:_MOST_OWNERS]
+    owners = {"": None} | {name: hashed(data[name]).hashes for name in keys}
+    found = {}
+    for column in (each for each in columns if each.role == "numeric" and not each.told):
+        read = column.read(data[column.name])
+        if (owner := next((name for name, rows in owners.items() if only_rises(read, rows)), None)) is not None:
+            found[column.name] = as_counter(column, owner)
+    return found
 
 
 def _without_calendar(columns: list[Column], data: dict[str, pa.Array]) -> list[Column]:

@@ -16,7 +16,7 @@ from birchstream.encoding.hashing import hashed
 from birchstream.encoding.key_roles import reviewed_key
 from birchstream.encoding.options import ColumnOptions
 from birchstream.encoding.relations import FEWEST_ROWS, related, slots_to_relate
-from birchstream.encoding.roles import with_bend
+from birchstream.encoding.roles import steps_of, with_bend
 from birchstream.encoding.tables import rows_of
 from birchstream.encoding.tally import tally
 from birchstream.tree.rows import LARGEST
@@ -92,7 +92,7 @@ class Review:
             elif column.name in hashes:
                 columns.append(reviewed_key(column, tally(hashes[column.name])))
             elif column.name in numbers and (column.tentative or column.form == "counter"):
-                columns.append(_reviewed_numbers(column, numbers[column.name][:, 0], options))
+                columns.append(_reviewed_numbers(column, numbers[column.name][:, 0], hashes.get(column.owner), options))
             else:
                 columns.append(replace(column, tentative=False))
         # The hashes of a column that has just turned to templates are those of its old values.
@@ -113,12 +113,12 @@ class Review:
         self._hashes[: self._taken], self._values[: self._taken] = state["hashes"], state["values"]
 
 
-def _reviewed_numbers(column: Column, values: np.ndarray, options: ColumnOptions) -> Column:
+def _reviewed_numbers(column: Column, values: np.ndarray, owners: np.ndarray | None, options: ColumnOptions) -> Column:
     """A counter that turns out to fall as well, or a column whose transform rested on few values."""
     read = column.restore(values[np.abs(values) <= LARGEST])
-    if len(read) < FEWEST_ROWS or (column.form == "counter" and np.mean(np.diff(read) < 0) < 0.1):
+    if len(read) < FEWEST_ROWS or (column.form == "counter" and 10 * np.sum(steps_of(values, owners) < 0) < len(read)):
         return column
-    chosen = with_bend(replace(column, role="numeric", size=1, form="", tentative=False), read, options)
+    chosen = with_bend(replace(column, role="numeric", size=1, form="", owner="", tentative=False), read, options)
     if column.tentative and bool(chosen.knee) == bool(column.knee):
         return replace(column, tentative=False)
     return replace(chosen, spread=float(np.std(chosen.bent(read))))

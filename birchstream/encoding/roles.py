@@ -81,15 +81,25 @@ def as_told(name: str, values: pa.Array, mark: str, role: str) -> Column:
     return replace(column, knee=log_knee(replace(column, grouped=True).read(values))) if role == "log" else column
 
 
-def only_rises(read: np.ndarray) -> bool:
+def steps_of(read: np.ndarray, owners: np.ndarray | None = None) -> np.ndarray:
+    """The steps from each number to the next or, given each row's owner, to that owner's next."""
+    finite = np.abs(read) <= LARGEST
+    if owners is None:
+        return np.diff(read[finite])
+    order = np.flatnonzero(finite)[np.argsort(owners[finite], kind="stable")]
+    return np.diff(read[order])[np.diff(owners[order]) == 0]
+
+
+def only_rises(read: np.ndarray, owners: np.ndarray | None = None) -> bool:
     """Whether numbers rise at nearly every step, as a counter does between its rare restarts."""
-    steps = np.diff(read[np.abs(read) <= LARGEST])
-    return len(steps) >= TELLING_ROWS - 1 and bool(np.mean(steps > 0) > 0.9 and np.mean(steps < 0) < 0.005)
+    steps = steps_of(read, owners)
+    enough = len(steps) >= max(TELLING_ROWS - 1, len(read) // 4 * (owners is not None))
+    return enough and bool(np.mean(steps > 0) > 0.9 and np.mean(steps < 0) < 0.005)
 
 
-def as_counter(column: Column) -> Column:
-    reason = "a counter: numbers that only rise"
-    return replace(column, role="context", reason=reason, size=0, knee=0.0, origin=0.0, form="counter")
+def as_counter(column: Column, owner: str = "") -> Column:
+    reason = "a counter: numbers that only rise" + f" for each {owner!r}" * bool(owner)
+    return replace(column, role="context", reason=reason, size=0, knee=0.0, origin=0.0, form="counter", owner=owner)
 
 
 def is_timestamp(name: str, values: pa.Array) -> bool:
@@ -198,6 +208,8 @@ def _other_than_a_measure(column: Column, values: pa.Array, read: np.ndarray, na
         return as_counter(column)
     if whole and numbering:
         return key_or_context(name, values, named, "whole numbers that name things")
+    if hints.names_a_version(name) and len(np.unique(read)) <= _MOST_CODES:
+        return key_or_context(name, values, named, "version numbers")
     hashes = whole and not pa.types.is_floating(values.type) and np.median(np.abs(read - np.median(read))) > 2**56
     return key_or_context(name, values, named, "64-bit numbers") if hashes and not named else None
 

@@ -42,6 +42,10 @@ WORDS = ["".join(RANDOM.choice(list("aeioubcdfgklmnprst"), 6)) for _ in range(40
         ("peer", numbered("10.0.0.", np.arange(ROWS) // 4), "category"),
         ("operation", numbered("SELECT shop.t", RANDOM.integers(0, 201, ROWS)), "category"),
         ("what", [f"Connection from 10.0.{n % 9}.{n % 250} closed" for n in range(ROWS)], "text"),
+        ("msg", [f"took {n}ms" for n in range(ROWS)], "text"),
+        ("title", [f"The {WORDS[n % 8]} of {WORDS[n % 5]}" for n in range(ROWS)], "category"),
+        ("version", np.resize(["1.9", "1.10"], ROWS), "category"),
+        ("invoice_no", np.random.default_rng(1).integers(10**8, 10**9, ROWS), "context"),
         ("comment", [" ".join(RANDOM.choice(WORDS, 9)) for _ in range(ROWS)], "context"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -57,6 +61,14 @@ def test_rising_floats_are_a_measure_if_the_file_may_be_sorted_by_them():
         "x": "numeric",
         "bytes_total": "context",
     }
+
+
+def test_a_counter_that_each_host_keeps_is_context_and_stays_so():
+    random, rows = np.random.default_rng(0), np.arange(12_000)
+    sent = (np.cumsum(random.integers(1, 99, (5, len(rows))), axis=1) + 10**7 * np.arange(5)[:, None])[rows % 5, rows]
+    columns = {"ts": seconds_apart(len(rows)), "host": numbered("h", rows % 5), "sent": sent}
+    encoder, changes, _ = run(columns | {"x": random.normal(size=len(rows))})
+    assert (reason(encoder, "sent"), changes) == ("a counter: numbers that only rise for each 'host'", [])
 
 
 @pytest.mark.parametrize("count", [2, 4, 8, 200])
@@ -101,6 +113,16 @@ def test_a_table_of_messages_alone_is_clustered_by_template():
     assert labels["message_template"].to_pylist() == ["Took <*> to flush", None]
     with pytest.raises(OptionError, match="'message'"):
         encoder.hashes_of("mesage", "x")
+
+
+def test_a_log_whose_first_lines_differ_is_text_and_prose_is_only_if_it_is_all_there_is():
+    random = np.random.default_rng(0)
+    prose = [" ".join(random.choice(WORDS, 6)) for _ in range(ROWS)]
+    boot = prose[:700] + [f"Connection from 10.0.0.{n} closed" for n in range(300)]
+    assert roles(infer({"message": boot, "x": NOISE}))["message"] == "text"
+    assert roles(infer({"message": prose[:5], "x": NOISE[:5]}))["message"] == "text"
+    assert roles(infer({"message": prose, "x": NOISE}))["message"] == "context"
+    assert roles(infer({"message": prose})) == {"message": "text"}
 
 
 def test_variable_segments_of_paths_are_masked_and_fixed_paths_are_not():
