@@ -56,6 +56,8 @@ def related(
     count = len(next(iter((numbers or hashes).values())))
     sample = _Sample(count, numbers, {name: hashes[name] for name in few}, missing)
     strength = sample.strengths({name: hashes[name] for name in few})
+    structured = any(each.role == "text" or strength.get(each.name, 0) > _RELATED * leeway[each.name] for each in keys)
+    alone = count < FEWEST_ROWS or not (sample.has_numbers or structured)
     decided = {}
     for column in keys:
         name, counted = column.name, tallies[column.name]
@@ -69,7 +71,6 @@ def related(
             verdict = _SCATTERED
         else:
             steady = 1 - counted.commonest < _RARE / leeway[name]
-            alone = not sample.has_numbers or count < FEWEST_ROWS
             verdict = "" if steady or alone or strength[name] > _RELATED * leeway[name] else _UNRELATED
         if not review or bool(verdict) == bool(column.size):
             decided[name] = _decided(column, verdict)

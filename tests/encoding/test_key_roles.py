@@ -86,6 +86,8 @@ def test_a_category_is_clustered_if_it_goes_with_another_column_or_is_asked_for(
     columns |= {"path": numbered("/p", path), "result": np.where(path < 5, "denied", "ok")}
     assert clustered(infer(columns)) == ["x", "kind", "path", "result"]
     assert clustered(infer(columns, features=["x", "zone"])) == ["x", "zone"]
+    assert clustered(infer({name: columns[name] for name in ("zone", "path", "result")})) == ["path", "result"]
+    assert clustered(infer({"zone": columns["zone"], "message": numbered("Took ms: ", path)})) == ["message"]
     assert clustered(infer({"zone": columns["zone"]})) == ["zone"]
 
 
