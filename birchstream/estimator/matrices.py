@@ -30,6 +30,10 @@ def checked_matrix(fitted: Any, X: Any, least: int, threads: int) -> Any:
             if fitted is None
             else validate_data(fitted, X, reset=False, **rules)
         )
+    if isinstance(X, np.ndarray) and X.dtype == np.float32:
+        with np.errstate(all="ignore"):
+            if np.isfinite(np.einsum("ij->", X)):  # No finite float32 is too large, so this spares a copy.
+                return X
     for span, piece in pieces(X, "euclidean"):
         if place := first_unusable(piece, threads):
             value = piece[place]
@@ -56,10 +60,19 @@ def checked_weights(sample_weight: Any, rows: Any) -> np.ndarray | None:
 
 
 def pieces(rows: Any, metric: str) -> Iterator[tuple[slice, np.ndarray]]:
-    """Ranges of rows, each with those rows as the tree takes them."""
-    count, dense = rows.shape[0], isinstance(rows, np.ndarray)
-    ready = dense and metric == "euclidean" and rows.dtype == np.float64 and rows.flags.c_contiguous
-    step = max(256, (16 * _CELLS if ready else _CELLS) // rows.shape[1])
+    """Ranges of rows, each with those rows as the tree takes them. A piece holds only until the next is asked for."""
+    (count, width), dense = rows.shape, isinstance(rows, np.ndarray)
+    plain = dense and rows.dtype == np.float64 and rows.flags.c_contiguous
+    step = max(256, 16 * _CELLS // width) if plain and metric == "euclidean" else _rows_to_copy(width)
+    copy = np.empty((0 if plain else min(step, count), width))
     for start in range(0, count, step):
         span = slice(start, min(start + step, count))
-        yield span, normalised(np.ascontiguousarray(rows[span] if dense else rows[span].toarray(), np.float64), metric)
+        piece = rows[span] if plain else copy[: span.stop - start]
+        if not plain:
+            piece[:] = rows[span] if dense else rows[span].toarray()
+        yield span, normalised(piece, metric)
+
+
+def _rows_to_copy(width: int) -> int:
+    """Few enough to stay in the cache, unless the rows are so wide that each leaf would get only a handful."""
+    return max(256, min(max(_CELLS // width, 2048), 4 * _CELLS // width))

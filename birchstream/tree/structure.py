@@ -91,7 +91,7 @@ class Structure:
         nodes = int(tree.counts[NODES] + tree.level[tree.counts[ROOT]] + 2)
         if entries > len(tree.book) or nodes > len(tree.level):
             entries = max(entries, len(tree.book))
-            nodes = max(2 * nodes if nodes > len(tree.level) else len(tree.level), 2 * entries // self.branching)
+            nodes = max(2 * nodes if nodes > len(tree.level) else len(tree.level), 8 + 3 * entries // self.branching)
             self.arrays = refill(in_use(tree, self.nulls), entries, nodes)
             self._scratch = []
 

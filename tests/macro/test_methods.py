@@ -1,5 +1,6 @@
 """What every method must do, and then what each is for."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -187,3 +188,26 @@ def test_condense_takes_many_entries_copies_and_extremes():
     assert condense(Features.of_rows(np.ones((3000, 2))), 7).max() == 6
     assert condense(Features.of_rows(1.1 ** np.arange(2000.0)[:, None]), 9).max() == 8
     assert condense(Features.of_rows(np.eye(3)), 5).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("method", ["auto", "graph", "hdbscan", "gmm"])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(24))
+def test_many_awkward_entries_give_clusters_and_finite_evidence(method, seed):
+    random = np.random.default_rng(seed)
+    shape = int(random.choice([61, 130, 400])), int(random.choice([1, 2, 9, 70]))
+    rows = [
+        np.ones(shape),
+        random.integers(0, 2, shape) * 1.0,
+        random.normal(size=shape) * (random.random(shape) < 0.02),
+        np.exp(random.normal(0, 12, shape)),
+        random.normal(size=shape) + 1e9 * random.integers(2, size=(shape[0], 1)),
+        random.normal(size=(shape[0], 1)) * np.ones(shape) * 1e-80,
+    ][seed % 6]
+    weight = random.lognormal(sigma=random.choice([0, 8]), size=shape[0]) * random.choice([1e-9, 1, 1e9])
+    features = Features.complete(weight, rows, rows.var(axis=0) * weight[:, None] * random.choice([0, 0, 0.01]))
+    previous = random.integers(-1, 4, shape[0]) if seed % 2 else None
+    for wanted in "auto", 3:
+        found = cluster(features, wanted, method=method, previous=previous, most=5)
+        assert set(found.labels) - {-1} == set(range(found.n_clusters)) and wanted in ("auto", found.n_clusters)
+        json.dumps(found.evidence, allow_nan=False)
