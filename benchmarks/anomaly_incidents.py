@@ -20,7 +20,7 @@ METRICS = ("apps", "machines", "nab")
 ABLATIONS = {
     "nothing": {},
     "daily and weekly cycles": {"cycles": 0.0},
-    "keeping severe signals unlearned": {"severe": 1e9},
+    "keeping signals out of the past": {"unlearned": 0.0},
     "the margin over past peaks": {"margin": 1e-9},
     "pooling peaks over a key's values": {"pooled": 0.0},
     "weighing rates by burstiness": {"dispersion": 0.0},

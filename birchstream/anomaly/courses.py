@@ -30,6 +30,8 @@ _BLOCK = 32
 """Each peak is the highest novelty of this many rows."""
 _FAST, _SLOW, _MEMORY = 4, 16, 16_384
 _WARY = 700
+"""The rows over which wariness fades."""
+_DROWNING = 100
 _MATURE = 10
 """An exemplar explains later states from this age on."""
 _NEW = 0.04
@@ -38,8 +40,9 @@ _NOISE = (1.0, (2 * _SLOW - 1) ** -0.5, (2 * _FAST - 1) ** -0.5, 1.0)
 """What is left of white noise in each view."""
 _BYTES = 2**24
 
-COURSE = record("rows slot slot_rows blocks frozen settled", "radius peak level wary")
-"""Until row `frozen` a severe signal is not learned. Until row `settled` a new normal is."""
+COURSE = record("rows slot slot_rows blocks frozen spike settled", "radius peak level wary")
+"""Until row `frozen` a signal is not learned, but for its spread until `spike`.
+Until row `settled` a new normal is."""
 
 
 class Courses(NamedTuple):
@@ -138,9 +141,15 @@ def novelty(courses: Courses, rules: np.void, number: int, row: np.ndarray, time
 
 
 @inline
-def freeze(courses: Courses, number: int) -> None:
-    """Keep the latest states, and the next few, from becoming exemplars or widening the spreads."""
+def freeze(courses: Courses, number: int, ratio: float) -> None:
+    """Keep the latest states from becoming exemplars.
+
+    The first few still widen the spreads, so that a measure that is given to spikes counts for less, unless they are so
+    far off that this would drown the rest of their own signal.
+    """
     facts, ages = courses.facts[number], courses.ages[number]
+    if facts["frozen"] < facts["rows"] and ratio < _DROWNING:
+        facts["spike"] = facts["rows"] + _MATURE
     facts["frozen"] = facts["rows"] + 1
     for each in range(_EXEMPLARS):
         if ages[0, each] + _MATURE >= facts["rows"]:
@@ -193,7 +202,7 @@ def _advance(courses: Courses, rules: np.void, number: int, row: np.ndarray, tim
         state[TREND, measure] += (value - state[TREND, measure]) / _SLOW
         state[DAILY, measure] += (daily - state[DAILY, measure]) / _FAST
         state[CHANGE, measure] = daily - other[OFFSET, measure]
-    if facts["frozen"] < facts["rows"]:
+    if facts["frozen"] < facts["rows"] or facts["rows"] <= facts["spike"]:
         rate, size = 1 / min(facts["rows"], _MEMORY), VIEWS * measures
         for cell in range(0, size, simd.WIDE_LANES):
             mean = simd.load_first(planes, MEAN * size + cell, size - cell)

@@ -114,8 +114,8 @@ def _judge_course(scene: Scene, watch: np.void, courses: Courses, row: np.ndarra
         watch["rows"] += series["rows"] / series["count"]
         watch["rise"], watch["rise_row"], watch["rise_time"] = scene.ticks["number"], series["last_row"], time
         watch["peak_rows"] = watch["rows"]
-        if watch["peak"] > rules["severe"]:
-            course.freeze(courses, series["course"])
+        if rules["unlearned"]:
+            course.freeze(courses, series["course"], watch["peak"])
     return novelty
 
 

@@ -18,12 +18,12 @@ _BRIEF = HOUR // 4
 @dataclasses.dataclass
 class Habits:
     past: list[list] = dataclasses.field(default_factory=list)
-    """The signals of the latest groups: each one's identity, start and length."""
+    """The signals of the latest groups: each one's identity, measures, start and length."""
     replaced: list[str] = dataclasses.field(default_factory=list)
     """The keys whose values are known to take each other's place for good."""
 
     def remember(self, group: Group) -> None:
-        noted = [[_identity(signal), signal.first, signal.last - signal.first] for signal in group.signals[:16]]
+        noted = [[_identity(s), _measures(s), s.first, s.last - s.first] for s in group.signals[:16]]
         self.past = (self.past + noted)[-_REMEMBERED:]
         if group.lasted:
             self.replaced = sorted(group.replaced().union(self.replaced))
@@ -32,7 +32,11 @@ class Habits:
         if signal.watch <= at.DROP and self._is_turnover(signal, groups):
             return True
         identity = _identity(signal)
-        earlier = [(signal.first - start, length) for other, start, length in self.past if other == identity]
+        earlier = [
+            (signal.first - start, length)
+            for other, measures, start, length in self.past
+            if other == identity and set(_measures(signal)[:1]) <= set(measures)
+        ]
         if sum(not timed or ago < DAY for ago, _ in earlier) >= _OFTEN:
             return True
         days = {round(ago / DAY): length for ago, length in earlier if abs(ago - round(ago / DAY) * DAY) <= HOUR / 2}
@@ -47,5 +51,10 @@ class Habits:
 
 
 def _identity(signal: Signal) -> list[Any]:
-    what = "" if signal.watch <= at.DROP or not signal.reasons else signal.reasons[0]["column"]
-    return [signal.column, signal.hash, min(signal.watch, at.MEASURES), what if signal.watch != at.COURSE else ""]
+    return [signal.column, signal.hash, min(signal.watch, at.COURSE)]
+
+
+def _measures(signal: Signal) -> list[str]:
+    """What has moved and which way, strongest first."""
+    moved = signal.reasons if signal.watch > at.DROP else []
+    return [f"{reason['column']} {reason['of']} {reason['value'] > reason['usual']}" for reason in moved]

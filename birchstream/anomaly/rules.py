@@ -19,8 +19,8 @@ class Rules(NamedTuple):
     """A signal that goes on for this many ticks, and for six hours, is the new normal."""
     cycles: float = 1.0
     """Whether daily and weekly cycles are learned."""
-    severe: float = 1.5
-    """What passes its threshold by this factor is not learned, so that it cannot hide its own return."""
+    unlearned: float = 1.0
+    """Whether signals are kept out of a series' past, so that they cannot hide their own return."""
 
     evidence: float = 40.0
     """The least log likelihood ratio of a signal in rates, means or nulls."""

@@ -19,6 +19,8 @@ YOUTH = 32
 """The age in ticks at which a series needs twice the usual evidence."""
 RARE = 0.25
 """Rows a tick. A surge is at least so many more than usual."""
+_SEVERE = 3.0
+"""A signal that passes its limit by less than this factor is mild."""
 _HALF_LIFE = 2048
 """The ticks in which a past peak fades to half."""
 
@@ -131,7 +133,7 @@ def _add(scene: Scene, watch: np.void, pool: np.void, which: int, step: float, o
         watch["sum"] = 0.0
     # A mild signal raises the limit, but not so far that its like would be missed. What was reached against a young
     # series' rough estimates says little about later peaks.
-    mild = watch["state"] == at.ENDED and watch["peak"] < rules["severe"] * rules["margin"] * watch["limit"]
+    mild = watch["state"] == at.ENDED and watch["peak"] * rules["unlearned"] < _SEVERE * watch["limit"]
     if mild or (calm and watch["sum"] == 0 and watch["peak"] > _least(rules, which) / 8):
         age = max(watch["onset"] - _birth(scene, which), 0)
         peak = watch["peak"] * age / (age + YOUTH / 4) * (0.7 / rules["margin"] if mild else 1.0)
