@@ -16,6 +16,8 @@ from birchstream.units.times import HOUR
 
 _USUAL_REACH = 4.0
 """A row adds to its score when it is more than this many deviations from the mean of one of its values."""
+_SELDOM = 0.002
+"""So it does when it has a value with less than this share, in a key whose values are few."""
 
 
 @kernel
@@ -58,8 +60,10 @@ def follow(
             furthest = means.add_row(arrays.moments[number], values[row], slots) / _USUAL_REACH
             if courses is not None and key == tally["reporter"] and _has_course(courses, series):
                 strangeness = _judge_course(scene, arrays.watches[number, at.COURSE], courses, raw[row], time)
-            elif furthest > 1 and tally["reporter"] == NOBODY and key >= at.FIRST_KEY:
-                strangeness = max(strangeness, math.log(furthest))
+            elif tally["reporter"] == NOBODY and key >= at.FIRST_KEY:
+                if series["share"] < _SELDOM and scene.key["births"] < at.OPEN_ENDED:
+                    furthest = max(furthest, _SELDOM / max(series["share"], 1 / (1 + tally["rows"])))
+                strangeness = max(strangeness, math.log(furthest)) if furthest > 1 else strangeness
             if series["rows"] >= series["trigger"]:
                 rates.check_surge(scene, arrays.watches[number, at.SURGE], arrays.pasts[key, at.SURGE])
             if series["group"] != NOBODY and _joins(scene, arrays.watches[number, series["lead"]]):

@@ -130,8 +130,24 @@ def _related(signal: Signal, other: Signal, tick: int) -> bool:
     return alike and (together or (signal.flagged and other.flagged))
 
 
-def examples(rows: list[list]) -> list[dict[str, Any]]:
-    return [{"position": position, "row": _parsed(row)} for _, position, row in rows[:MOST_EXAMPLES]]
+def examples(rows: list[list], group: dict[str, Any]) -> list[dict[str, Any]]:
+    """The first rows of a group. Those of a shift may begin before it did, so rows that show it come first."""
+    found: tuple[list, list] = [], []
+    reason = group["reasons"][0] if group["kind"] == "shift" and group["reasons"] else None
+    for _, position, text in rows:
+        found[not _shows(row := _parsed(text), reason)].append({"position": position, "row": row})
+        if len(found[0]) == MOST_EXAMPLES:
+            break
+    return (found[0] + found[1])[:MOST_EXAMPLES]
+
+
+def _shows(row: Any, reason: dict[str, Any] | None) -> bool:
+    if reason is None or not isinstance(row, dict):
+        return True
+    cell, value, usual = row.get(reason["column"]), reason["value"], reason["usual"]
+    if reason["of"] == "nulls":
+        return bool((cell is None) == (value > usual))
+    return isinstance(cell, int | float) and bool((cell - (value + usual) / 2) * (value - usual) > 0)
 
 
 def _parsed(row: str) -> Any:

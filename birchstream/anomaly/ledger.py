@@ -93,7 +93,7 @@ class Ledger:
             for row, *texts in zip(rows, *piece.texts(np.array(numbers)), strict=True):
                 row += texts
         for event, group, described, rows in self._events:
-            described["examples"] = examples(rows)
+            described["examples"] = examples(rows, described)
             self.alerts += [self.alert(event, described)] if group.alerted else []
             if event == "closed":
                 self.closed.append(described)
@@ -116,10 +116,10 @@ class Ledger:
     def unfinished(self) -> tuple[pa.Table, pa.Table]:
         """The open groups as they now stand, and their rows."""
         groups = [dataclasses.replace(g, signals=[refreshed(self.tracker, s) for s in g.signals]) for g in self.open]
-        rows = [row for group in groups for row in _rows_of(group)]
-        return as_table([g.described(None) | {"examples": examples(g.rows)} for g in groups]), pa.Table.from_pylist(
-            rows, GROUP_ROWS
-        )
+        rows, described = [row for group in groups for row in _rows_of(group)], [g.described(None) for g in groups]
+        for group, fields in zip(groups, described, strict=True):
+            fields["examples"] = examples(group.rows, fields)
+        return as_table(described), pa.Table.from_pylist(rows, GROUP_ROWS)
 
     def state(self) -> dict[str, Any]:
         plain = {"next_id": self.next_id, "alerts": list(self.alerts), "closed_rows": list(self.closed_rows)}

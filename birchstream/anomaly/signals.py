@@ -35,8 +35,11 @@ class Signal:
     within: list[dict[str, Any]]
     """The values that its rows have: `column`, `hash`, `name`, their `rows`, `share` and `usual` share."""
     reasons: list[Reason] = dataclasses.field(default_factory=list)
+    sampled: int = 0
+    """How many rows `within` rests on."""
+    middle: list[float | None] = dataclasses.field(default_factory=list)
     place: list[float] = dataclasses.field(default_factory=list)
-    """For flagged rows, their median in the stream's deviations."""
+    """For flagged rows, the median of each measure: as it is encoded, and in the stream's deviations."""
     kind: str = "shift"
     rare: bool = False
     """Whether it is a surge of rows that hardly ever come."""
@@ -92,10 +95,15 @@ def new_signal(
     broad = series["key"] == at.STREAM or (series["key"] != at.FLAGGED and _share(tracker, number, onset) > _BROAD)
     about = tracker.keys[series["key"]], int(series["hash"]), tracker.names[number], bool(broad)
     signal = Signal(number, which, *about, _within(tracker, number, onset, [] if which == at.DROP else rows))
+    signal.sampled = sum(len(some) for _, some in rows)
     if signal.flagged and rows:
-        signal.reasons = _of_flagged(
-            tracker, columns, signal, np.concatenate([piece.values[some] for piece, some in rows])
-        )
+        blamed = next(column for column in columns if column.size and column.start == (signal.hash - 1) // 2)
+        if blamed in tracker.measures:
+            values = np.sort(np.concatenate([piece.values[some] for piece, some in rows])[:, tracker.slots], axis=0)
+            middle = np.take_along_axis(values, np.count_nonzero(~np.isnan(values), axis=0)[None] // 2, axis=0)[0]
+            signal.middle = [None if math.isnan(value) else value for value in middle.tolist()]
+        else:
+            signal.reasons = [_reason(blamed.name, "distance", None, None, 6.0)]
     return refreshed(tracker, signal)
 
 
@@ -112,6 +120,10 @@ def refreshed(tracker: Tracker, signal: Signal) -> Signal:
     signal.count = float(watch["peak_rows"] * tracker.tally["unit"])
     describe = _rate if signal.watch < at.COURSE else _course if signal.watch == at.COURSE else _measure
     describe(tracker, signal, series, watch)
+    if signal.rare and signal.sampled < min(series["noted"], at.COMPANIONS):  # Its series knows its rows better by now.
+        signal.within, signal.sampled = _within(tracker, signal.series, signal.onset, []), int(series["noted"])
+    if signal.middle:
+        _compare_flagged(tracker, signal)
     strength = max((reason["strength"] for reason in signal.reasons), default=1.0)
     signal.severity = round(1 + math.log2(max(watch["peak"] / watch["limit"], 1)) + math.log10(max(strength / 3, 1)), 2)
     return signal
@@ -190,26 +202,19 @@ def _course(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -
     ]
 
 
-def _of_flagged(tracker: Tracker, columns: list[Column], signal: Signal, values: np.ndarray) -> list[Reason]:
-    """The columns in which flagged rows are far from the rows with the same keys."""
-    blamed = next(column for column in columns if column.size and column.start == (signal.hash - 1) // 2)
-    if blamed not in tracker.measures:
-        return [_reason(blamed.name, "distance", None, None, 6.0)]
-    moments = tracker.arrays.moments
-    busy = tracker.arrays.series["level"] > RARE / 4
-    like = [i["series"] for i in signal.telling() if busy[i["series"]] and moments[i["series"]]["gain"].any()]
-    moments = moments[like[0] if like else at.STREAM]
+def _compare_flagged(tracker: Tracker, signal: Signal) -> None:
+    """Give as reasons the measures in which flagged rows are far from the other rows with the same keys."""
+    arrays, middle = tracker.arrays, np.array(signal.middle, float)
+    like = [item["series"] for item in signal.telling() if arrays.series[item["series"]]["level"] > RARE / 4]
+    moments = arrays.moments[next((each for each in like if arrays.moments[each]["gain"].any()), at.STREAM)]
     means = moments["mean"] + np.where(moments["known"], 0, moments["gaps"] / np.maximum(moments["count"], 1))
-    ordered = np.sort(values[:, tracker.slots], axis=0)
-    middle = ordered[np.count_nonzero(~np.isnan(ordered), axis=0) // 2 % len(ordered), np.arange(len(tracker.slots))]
-    z, own = np.nan_to_num(np.abs(middle - means) * moments["gain"]), tracker.measures.index(blamed)
-    whole = tracker.arrays.moments[at.STREAM]
-    signal.place, reasons = np.nan_to_num((middle - whole["mean"]) * whole["gain"]).tolist(), []
-    for measure in [each for each in np.argsort(-z, kind="stable").tolist() if each == own or z[each] > 4]:
+    z, whole = np.nan_to_num(np.abs(middle - means) * moments["gain"]), arrays.moments[at.STREAM]
+    signal.place, signal.reasons = np.nan_to_num((middle - whole["mean"]) * whole["gain"]).tolist(), []
+    telling = ((z > 4) | (tracker.slots == (signal.hash - 1) // 2)) & ~np.isnan(middle)
+    for measure in np.flatnonzero(telling)[np.argsort(-z[telling], kind="stable")][:MOST_REASONS].tolist():
         column = tracker.measures[measure]
         value, usual = column.restore(np.array([middle[measure], means[measure]]))
-        reasons.append(_reason(column.name, "value", value, usual, z[measure]))
-    return reasons[:MOST_REASONS]
+        signal.reasons.append(_reason(column.name, "value", value, usual, z[measure]))
 
 
 def _share(tracker: Tracker, number: int, onset: int) -> float:

@@ -42,6 +42,7 @@ def test_a_shift_names_whose_rows_they_are(random):
     assert (group["kind"], where(group), group["state"]) == ("shift", {"service": "s1"}, "closed")
     assert (group["reasons"][0]["value"], group["reasons"][0]["usual"]) == pytest.approx((45, 15), rel=0.1)
     assert group["count"] == pytest.approx(slow.sum(), rel=0.05)
+    assert all(example["row"]["latency_ms"] > 30 for example in group["examples"])
     assert 12 < hour_of(group["opened_at"]) < 12.15
     assert np.median(run.score[slow]) > np.median(run.score[1000:][data["service"][1000:] == "s1"]) + 0.2
 
@@ -106,6 +107,7 @@ def test_rare_values_that_come_and_go_do_not_hide_a_burst(random):
     data["status"][42_000:42_610:10] = "db_down"
     run = watch(data)
     assert ([where(group) for group in run.groups], run.counts) == ([{"status": "db_down"}], [61])
+    assert run.score[42_000] > 3 * np.median(run.score[40_000:42_000])
 
 
 def test_an_outage_that_returns_at_odd_hours_never_becomes_normal(random):
