@@ -12,7 +12,15 @@ import numpy as np
 from birchstream.encoding import Encoder
 from birchstream.history.findings import Finding
 from birchstream.history.measures import measures_of, separation
-from birchstream.history.periods import Members, Period, common_values, count_change, expectations, mean_change
+from birchstream.history.periods import (
+    Members,
+    Period,
+    common_values,
+    count_change,
+    expectations,
+    mean_change,
+    value_expectations,
+)
 from birchstream.history.shares import NO_VALUE, Key, keys_of
 from birchstream.history.summary import Summary
 from birchstream.history.value_counts import NULL
@@ -62,11 +70,12 @@ class Comparison:
             return found
         stream = _Family("stream", [period.everything() for period in self._periods])
         keys = [family for key in keys_of(self._encoder) if (family := self._family(key))]
-        found = found or list(self._resized(stream))
         self._add_moved_clusters(found, clusters)
         values = sorted((each for family in keys for each in self._resized(family)), key=lambda each: -each.importance)
         for value in values:
             self._add_value(found, clusters, value)
+        if not any(each.resize and each.cluster is not None for each in found):
+            found += (total for total in self._resized(stream) if not any(each.accounts_for(total) for each in values))
         measures = self._moved_measures([stream, *keys], found, values)
         return [each for each in found if each.changes] + measures
 
@@ -148,15 +157,15 @@ class Comparison:
 
     def _resized(self, family: _Family) -> Iterator[Finding]:
         """The items that are new, gone, grown or shrunk."""
-        periods, by_share = self._periods, family.column is not None
+        periods = self._periods
         counts = [period.weights(members) / self._unit for period, members in zip(periods, family.members, strict=True)]
-        lone = np.count_nonzero(np.array(counts)[self._distinct], axis=0) == 1
-        changes = [
-            count_change(
-                counts[one], counts[other], expectations(periods[one], periods[other], by_share=by_share), lone
-            )
-            for one, other in self._pairs
-        ]
+        lone, changes = np.count_nonzero(np.array(counts)[self._distinct], axis=0) == 1, []
+        for one, other in self._pairs:
+            factors = expectations(periods[one], periods[other], by_share=False)
+            if family.column is not None:
+                weights = counts[one] * self._unit, counts[other] * self._unit
+                factors = value_expectations(periods[one], periods[other], *weights)
+            changes.append(count_change(counts[one], counts[other], factors, lone))
         comparable = all(side.rows for side in self._sides)
         items = np.flatnonzero(self._unusual(family, changes) if comparable else counts[0] + counts[1])
         gains = (changes[0].size / changes[0].noise) ** 2 / 2 * self._unit / (self._rows or 1.0)
@@ -188,7 +197,7 @@ class Comparison:
             yield _Move(float(gains[item, slot]), family, item, slot, shift)
 
     def _unusual(self, family: _Family, changes: list[Change]) -> np.ndarray:
-        return unusual(changes[0], changes[1:], self._pairs[1:], family.alarming)
+        return unusual(changes[0], changes[1:], self._pairs[1:], family.alarming, self._usual.brevity)
 
 
 def _is_within(period: Summary, other: Summary) -> bool:

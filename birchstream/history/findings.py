@@ -65,7 +65,8 @@ class Finding:
         clauses = [self._sizes(unit)] * bool(self.resize) + [_in_words(moved) for moved, _ in self.moves.values()]
         clauses += [f"{value} {sizes}" for value, sizes in values if value not in named]
         more = [f"and {len(clauses) - _MOST_CLAUSES} more"] * (len(clauses) > _MOST_CLAUSES)
-        return f"{self.name}: {'; '.join(clauses[:_MOST_CLAUSES] + more)}"
+        text = "; ".join(clauses[:_MOST_CLAUSES] + more)
+        return f"{self.name}: {text}" if self.resize or self.moves else f"{text}, in the cluster {self.name}"
 
     def tell(self, value: "Finding") -> None:
         """Take in the change in number of a value, which this accounts for."""
@@ -102,7 +103,8 @@ class Finding:
             pools.append([side.pooled(Members.of_shares(shares)) for shares in (self.rows[at], left)])
             if pools[at][1].weight[0] <= _SOME_OF * pools[at][0].weight[0]:
                 return False
-        whole, rest = (mean_change(*pair, self.sides[1].summary.unit, np.zeros(1)) for pair in zip(*pools, strict=True))
+        unit = self.sides[1].summary.unit
+        whole, rest = (mean_change(old, new, unit, np.zeros(1)) for old, new in zip(*pools, strict=True))
         size, left = whole.size[0, slot], rest.size[0, slot]
         return bool(left * size >= size**2 / 2 and abs(left) >= CHANCE * rest.noise[0, slot])
 

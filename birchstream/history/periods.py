@@ -111,9 +111,19 @@ def expectations(before: Period, after: Period, *, by_share: bool) -> np.ndarray
     return np.array(factors)
 
 
+def value_expectations(before: Period, after: Period, was: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """As `expectations` by share, for values with these weights. Each is held against the other rows."""
+    rate, share = expectations(before, after, by_share=True)
+    others = before.rows - was, after.rows - now
+    enough = np.minimum(*others) >= _FEWEST_ROWS * after.summary.unit
+    return np.array(
+        [np.full(len(was), rate), np.divide(others[1], others[0], out=np.full(len(was), share), where=enough)]
+    )
+
+
 def count_change(before: np.ndarray, after: np.ndarray, factors: np.ndarray, lone: np.ndarray) -> Change:
     """The log ratio of numbers of rows, beyond the nearest of the `factors`. Its noise is that of a Poisson count."""
-    factor = np.clip(after / np.maximum(before, 1e-300), factors.min(), factors.max())
+    factor = np.clip(after / np.maximum(before, 1e-300), factors.min(axis=0), factors.max(axis=0))
     due = (before + after) / (1 + factor)
     size = np.log((after + factor / (1 + factor)) / (before + 1 / (1 + factor)) / factor)
     deviance = sum(

@@ -29,6 +29,8 @@ class Usual(NamedTuple):
     """Places in `periods`."""
     alarming: Sequence[tuple[str, str | None]] = ()
     """The columns and values that anomaly groups named in those periods."""
+    brevity: float = 1.0
+    """How many times shorter they are than the periods compared."""
 
 
 class Change(NamedTuple):
@@ -50,11 +52,10 @@ def ordinary_pairs(before: Span, after: Span, kept: Span, grain: int) -> list[Pa
     neighbouring periods, and then halves and quarters of them. `grain` is the width of its frames.
     """
     length = min(before[1] - before[0], after[1] - after[0])
-    plans = [(length, DAY)] * (length < DAY) + [(length // parts // grain * grain,) * 2 for parts in (1, 2, 4)]
-    found: list[Pair] = []
-    for step, lag in plans:
-        if step > 0 and len(found) < _FEWEST_PAIRS:
-            found = max(found, _pairs(before, after, kept, step, lag), key=len)
+    found = _pairs(before, after, kept, length, DAY) if 0 < length < DAY else []
+    for parts, enough in (1, _ONE_ODD_IN), (2, _FEWEST_PAIRS), (4, _FEWEST_PAIRS):
+        if (step := length // parts // grain * grain) > 0 and len(found) < enough:
+            found = max(found, _pairs(before, after, kept, step, step), key=len)
     return found
 
 
@@ -84,7 +85,7 @@ def _meet(one: Span, other: Span) -> bool:
 
 
 def unusual(
-    change: Change, ordinary: list[Change], pairs: list[tuple[int, int]], alarming: np.ndarray | None
+    change: Change, ordinary: list[Change], pairs: list[tuple[int, int]], alarming: np.ndarray | None, brevity: float
 ) -> np.ndarray:
     """A mask of the items whose `change` is beyond both their own usual change and what any item usually reaches.
 
@@ -102,6 +103,7 @@ def unusual(
         peaks.append([[some[each.sort == sort].max(initial=0.0) for sort in _SORTS] for some in (calm, scores)])
     calm_peaks, all_peaks = np.sort(peaks, axis=0).swapaxes(0, 1)
     usual = np.maximum(calm_peaks[-1 - len(peaks) // _ONE_ODD_IN], all_peaks[(len(peaks) - 1) // 2])
+    usual[[FITFUL, LONE]] *= brevity**0.25  # A longer period holds more bursts, and so larger ones.
     return _score(change, excess) >= np.maximum(CHANCE, _MARGIN * usual)[change.sort]
 
 

@@ -83,7 +83,9 @@ def usual_periods(checkpoint: Checkpoint, values: Mapping[str, str | None], befo
     periods = {span: period for span, period in periods.items() if len(period.features)}
     places = {span: place for place, span in enumerate(periods)}
     numbered = [(places[one], places[other]) for one, other in pairs if one in places and other in places]
-    return Usual(list(periods.values()), numbered, _alarming(checkpoint, list(periods)))
+    length = min(end - start for start, end in (before, after))
+    brevity = max((length / (end - start) for start, end in periods), default=1.0)
+    return Usual(list(periods.values()), numbered, _alarming(checkpoint, list(periods)), brevity)
 
 
 def _alarming(checkpoint: Checkpoint, spans: list[Span]) -> list[tuple[str, str | None]]:

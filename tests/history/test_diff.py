@@ -192,3 +192,12 @@ def test_a_value_that_moves_a_measure_in_every_cluster_is_told_in_their_place():
     engine.ingest(rows)
     (row,) = window(engine, 1, 2).diff(window(engine, 0, 1)).to_pylist()
     assert (row["name"], row["columns"][0]["column"]) == ("host=c", "cpu")
+
+
+def test_a_new_value_that_swamps_its_hour_is_told_and_not_the_total():
+    log = access_log(4)
+    noon = log[(log["ts"] >= "1970-01-04T12:00") & (log["ts"] < "1970-01-04T13:00")]
+    engine = Engine(time="ts")
+    engine.ingest(pd.concat([log, *[noon.assign(client="scanner")] * 3]).sort_values("ts"))
+    after, before = (engine.clusters(f"1970-01-04T{hour}:00", f"1970-01-04T{hour + 1}:00") for hour in (12, 11))
+    assert after.diff(before)["message"][0].as_py() == f"client=scanner: new, {3 * len(noon)} rows"
