@@ -74,7 +74,11 @@ PARTS = {
         run("encoding_keys"),
         run("anomaly_speed", "--data", data),
     ),
-    "history": lambda data: (run("history_speed", "month"), run("history_speed", "shuffled")),
+    "history": lambda data: (
+        run("history_speed", "month"),
+        run("history_speed", "shuffled"),
+        run("history_speed", "questions", "--streams", Path(data).parent / "streams"),
+    ),
     "methods": lambda data: run("macro_speed", **ONE_THREAD),
     "files": lambda data: run("files"),
     "templates": lambda data: run("templates", "--data", data),
