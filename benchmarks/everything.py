@@ -86,6 +86,7 @@ PARTS = {
     "kafka": kafka,
     "server": lambda data: run("server_speed"),
     "shards": lambda data: (run("shards_speed"), run("shards_merge")),
+    "incidents": lambda data: run("anomaly_incidents", "--data", data),
     "quality": lambda data: [run(f"{area}_quality", "--data", data) for area in ("macro", "encoding", "anomaly")],
 }
 
