@@ -28,6 +28,8 @@ class _Subject(NamedTuple):
     column: str
     """A column of the series."""
     title: str
+    level: Any = None
+    """The group's own value of that column."""
 
 
 def courses(group: dict[str, Any], series: Series, keys: Sequence[str]) -> list[dict[str, Any]]:
@@ -69,7 +71,7 @@ def _alike(chart: dict[str, Any], other: dict[str, Any]) -> bool:
     if chart["times"] != other["times"] or chart["unit"] != other["unit"]:
         return False
     ours, theirs = np.nan_to_num([chart["values"], other["values"]])
-    return np.abs(ours - theirs).max(initial=0) <= 0.1 * np.abs(ours).max(initial=0)
+    return not len(ours) or np.abs(ours - theirs).max() <= 0.1 * np.ptp(ours)
 
 
 def _subjects(group: dict[str, Any], keys: Sequence[str], table_of: Callable[[tuple], pa.Table]) -> Iterator[_Subject]:
@@ -87,10 +89,12 @@ def _subjects(group: dict[str, Any], keys: Sequence[str], table_of: Callable[[tu
         if reason["of"] in ("rate", "share"):
             yield _Subject(own, "rows", "rows")
         elif reason["of"] == "nulls" and column not in keys:
-            yield _Subject(own, f"{column}_nulls", f"share of rows without {column}")
-        elif column not in keys:
-            yield _Subject(own, f"{column}_mean" if column in ("time", "rows") else column, f"mean {column}")
-        elif isinstance(reason["value"], str):
+            yield _Subject(own, f"{column}_nulls", f"share of rows without {column}", reason["value"])
+        elif column not in keys and isinstance(reason["value"], int | float):
+            yield _Subject(
+                own, f"{column}_mean" if column in ("time", "rows") else column, f"mean {column}", reason["value"]
+            )
+        elif column in keys and isinstance(reason["value"], str):
             yield _Subject(((column, reason["value"]),), "rows", "rows")
     yield _Subject(own, "rows", "rows")
 
@@ -119,6 +123,8 @@ def _chart(subject: _Subject, table: pa.Table, stream: np.ndarray, first: int, l
         "low": band[0].tolist(),
         "high": band[1].tolist(),
         "basis": basis,
+        # The mean of a step hides an incident that is much shorter.
+        "level": subject.level if last - first < 2 * step else None,
     }
 
 

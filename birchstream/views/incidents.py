@@ -21,7 +21,7 @@ def ranked(groups: pa.Table, kind: str | None, state: str | None, min_severity: 
     if kind:
         passes &= kinds == kind
     if state:
-        passes &= _muted(groups) if state == "muted" else (states == "open") == (state == "open")
+        passes &= groups["muted"].to_numpy() if state == "muted" else (states == "open") == (state == "open")
     matching = groups.filter(passes)
     first: list[dict[str, Any]] = [
         group | {"examples": []} for group in as_json(matching.take(order(matching)[:limit]))
@@ -31,9 +31,11 @@ def ranked(groups: pa.Table, kind: str | None, state: str | None, min_severity: 
 
 
 def order(groups: pa.Table) -> np.ndarray:
-    """The open groups first, and the muted last. Within each of those, the most severe and then the newest."""
+    """Open groups, then those that ended, raised no alert, or are muted. In each, the most severe and newest first."""
     closed, severity = groups["state"].to_numpy() != "open", groups["severity"].to_numpy()
-    return np.lexsort((-groups["id"].to_numpy(), -severity, closed, _muted(groups)))
+    return np.lexsort(
+        (-groups["id"].to_numpy(), -severity, closed, ~groups["alerted"].to_numpy(), groups["muted"].to_numpy())
+    )
 
 
 def told(group: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +49,3 @@ def _parts(reason: dict[str, Any]) -> tuple[str, str, str]:
     assert words is not None
     column = reason["column"] if words[1].startswith(f"{reason['column']} ") else ""
     return column, words[1].removeprefix(column).lstrip(), words[2] or ""
-
-
-def _muted(groups: pa.Table) -> np.ndarray:
-    return groups["muted"].to_numpy() if "muted" in groups.schema.names else np.zeros(len(groups), bool)

@@ -81,7 +81,7 @@ def marks(groups: pa.Table) -> dict[str, Any]:
     """How many anomaly `groups` there are, and those that matter most as `marks`."""
     chosen = as_json(groups.take(np.sort(incidents.order(groups)[:MOST_MARKS])))
     kept = "id", "count", "first_seen", "last_seen", "first_row", "last_row", "message", "severity", "state", "muted"
-    return {"groups": len(groups), "marks": [{name: group.get(name) for name in kept} for group in chosen]}
+    return {"groups": len(groups), "marks": [{name: group[name] for name in kept} for group in chosen]}
 
 
 class _Past:

@@ -54,3 +54,8 @@ def test_without_earlier_days_the_band_is_that_of_the_time_before(engine):
     early = {"first_seen": "1970-01-01T10:00:00Z", "last_seen": "1970-01-01T10:55:00Z"}
     chart = courses(GROUP | early, engine.series, ["host"])[0]
     assert [chart["low"][0], chart["high"][-1]] == pytest.approx(np.quantile(CYCLE[:120], [0.05, 0.95]), abs=3)
+
+
+def test_an_incident_that_is_too_short_for_the_steps_gets_its_own_level(engine):
+    short = courses(GROUP | {"last_seen": GROUP["first_seen"]}, engine.series, ["host"])[0]
+    assert (short["level"], courses(GROUP, engine.series, ["host"])[0]["level"]) == (400.0, None)

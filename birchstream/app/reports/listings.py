@@ -20,7 +20,7 @@ def anomalies(console: Console, rows: Rows, *, timed: bool = True) -> None:
             str(row["id"]),
             number(row["count"]),
             _span(row, timed),
-            [row["state"], *["muted"] * row.get("muted", False)],
+            [row["state"], *["muted"] * row["muted"], *["no alert"] * (not row["alerted"])],
             [row["kind"], f"{row['severity']:,.1f}"],
             [*filter(None, [_where(row)]), *(phrase(reason, _VALUE) for reason in telling_reasons(row)[:3])],
         ]
@@ -37,7 +37,7 @@ def incident(console: Console, group: dict[str, Any], *, timed: bool) -> None:
         for item in group["where"]
     ]
     facts = {
-        "State": [group["state"] + ", muted" * group.get("muted", False)],
+        "State": [group["state"] + ", muted" * group["muted"] + ", no alert" * (not group["alerted"])],
         "Severity": [f"{group['severity']:,.1f}"],
         "Seen": [" to ".join(_span(group, timed))],
         "Where": where,

@@ -73,6 +73,6 @@ def router(memo: Memo) -> APIRouter:
         has_series = answers.is_timed(memo.facts()["status"]) and len(where) < 2
         if has_series and (found := volume(store.series(start, end, where=where)))["series"]:
             return as_response(found | marks(store.anomalies(start, end, where=where)))
-        return as_response(store.timeline(start, end, under=memo.clusters(where=where), where=where))
+        return as_response(store.timeline(start, end, under=memo.clusters(where=where, overview=True), where=where))
 
     return routes

@@ -49,7 +49,9 @@ def listed(page):
 def test_the_open_and_severe_come_first_and_can_be_filtered(page, url, groups):
     page.goto(url)
     expect(page.locator(".item")).to_have_count(len(groups))
-    ranked = sorted(groups, key=lambda group: (group["state"] != "open", -group["severity"], -group["id"]))
+    ranked = sorted(
+        groups, key=lambda group: (not group["alerted"], group["state"] != "open", -group["severity"], -group["id"])
+    )
     assert listed(page) == [group["id"] for group in ranked] and ranked[0]["state"] == "open"
     expect(page.locator("#incident article")).to_contain_text(f"#{ranked[0]['id']} ")
     page.select_option("[name=kind]", "surge")

@@ -38,7 +38,7 @@ function facts(incident, timed) {
     `#${incident.id}`,
     `severity ${severity(incident)}`,
     during(incident, timed) + (timed && seconds >= 1 ? ` (${elapsed(seconds)})` : ""),
-    timed && `raised ${when(incident.opened_at).replace(when(incident.first_seen).slice(0, 11), "at ")}`,
+    timed && incident.alerted && `raised ${when(incident.opened_at).replace(when(incident.first_seen).slice(0, 11), "at ")}`,
     incident.count > 0 && plural(incident.count, "row"),
   ].filter(Boolean);
 }

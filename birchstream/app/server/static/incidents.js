@@ -54,8 +54,9 @@ export const fitting = (where) => Math.max(1, d3.cumsum(where, ({ value }) => 8 
 
 export const severity = (incident) => (incident.severity < 10 ? incident.severity.toFixed(1) : shown(Math.round(incident.severity)));
 
-export function badges({ state, muted }, all = false) {
-  return [(all || state !== "closed") && h("span.badge", { class: state }, STATES[state]), muted && h("span.badge.muted", "muted")];
+export function badges({ state, muted, alerted }, all = false) {
+  const silent = muted ? "muted" : !alerted && "no alert";
+  return [(all || state !== "closed") && h("span.badge", { class: state }, STATES[state]), silent && h("span.badge.muted", silent)];
 }
 
 /** What happened, and to whose rows. `draw` shows a key's value. */

@@ -136,7 +136,7 @@ async function poll() {
   if (now.state === "unreachable") return;
   document.querySelector("main").hidden = !now.rows_accepted || Boolean(now.problem);
   document.body.classList.toggle("untimed", !now.timed);
-  const failed = shownPanels().some((name) => panels[name].error && !(panels[name].error.status < 500));
+  const failed = shownPanels().some((name) => panels[name].error && !(panels[name].error.status <= 500));
   if (!now.rows_accepted || now.problem || updating || (now.version === drawn && !failed)) return;
   [drawn, updating] = [now.version, true];
   showFilters(now.clock);
