@@ -43,8 +43,9 @@ def program(name):
     return path
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
+    """For one module only: while Playwright runs, its thread can start no other event loop."""
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=30_000)
