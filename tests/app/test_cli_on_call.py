@@ -16,10 +16,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import typer
+from fastapi.testclient import TestClient
 
 import birchstream
 from birchstream.app.cli import app
 from birchstream.app.demo_stream import requests
+from birchstream.app.server.api import application
 from tests.app.cli_support import call, events, start
 
 TABLE = requests()
@@ -193,8 +195,19 @@ def test_status_shows_since_when_a_setting_holds_and_decayed_weights_are_not_row
     assert call(*run, "--half-life", "1h").code == call(*run, "--sensitivity", "2").code == 0
     text = call("status", tmp_path / "s").out
     assert re.search(r"half_life .* the start", text) and re.search(r"sensitivity +2\.0 +row 7,200", text)
+    assert text.endswith("in.parquet: 7,200 rows\n")
     heading, columns = call("query", tmp_path / "s").out.splitlines()[:2]
     assert "decayed weight" in heading and "rows" not in heading and columns.split()[1] == "weight"
+
+
+def test_status_and_the_metrics_show_lost_history(run, tmp_path):
+    assert call(*run).code == 0
+    files = json.loads((tmp_path / "s" / "manifest.json").read_text())["checkpoint"]["files"]
+    (tmp_path / "s" / next(entry["file"] for entry in files if entry["kind"] == "frames")).write_bytes(b"damaged")
+    assert "lost" in call(*run).err
+    assert re.search(r"Lost to damage: +frames from 2026-01-01", call("status", tmp_path / "s").out)
+    client = TestClient(application(birchstream.open(tmp_path / "s")), base_url="http://localhost")
+    assert "birchstream_lost_parts 1.0" in client.get("/metrics").text
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")

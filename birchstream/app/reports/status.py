@@ -83,6 +83,16 @@ def _positions(console: Console, positions: dict[Any, Any]) -> None:
         say(console)
         say(console, "Positions", "bold")
     for stream, position in list(positions.items())[-_MOST_POSITIONS:]:
-        say(console, f"{stream} {printable(json.dumps(position, ensure_ascii=False), 200)}".strip())
+        say(console, _position(stream, position))
     if len(positions) > _MOST_POSITIONS:
         say(console, f"and {len(positions) - _MOST_POSITIONS:,} earlier ones; --json has them all", "dim")
+
+
+def _position(stream: Any, position: Any) -> str:
+    """A file's rows or a partition's offset. A position that a caller gave is shown as it is."""
+    fields = position if isinstance(position, dict) else {}
+    if isinstance(fields.get("rows"), int):
+        return f"{fields.get('name', stream)}: {counted(fields['rows'], 'row')}"
+    if isinstance(fields.get("offset"), int):
+        return f"{stream}: offset {fields['offset']:,}"
+    return f"{stream} {printable(json.dumps(position, ensure_ascii=False), 200)}".strip()
