@@ -63,8 +63,9 @@ def stability(
 
 
 def _best_jaccard(labels: np.ndarray, others: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    keys, pair = np.unique(labels * len(labels) + others, return_inverse=True)
-    (own, other), shared, best = np.divmod(keys, len(labels)), np.bincount(pair, weight), np.zeros(labels.max() + 1)
+    base = others.max() + 1
+    keys, pair = np.unique(labels * base + others, return_inverse=True)
+    (own, other), shared, best = np.divmod(keys, base), np.bincount(pair, weight), np.zeros(labels.max() + 1)
     np.maximum.at(best, own, shared / (np.bincount(labels, weight)[own] + np.bincount(others, weight)[other] - shared))
     return np.minimum(best, 1.0)
 
