@@ -89,7 +89,12 @@ def row_weight(features: Features) -> float:
 
 
 def _unit(weight: np.ndarray, exact: np.ndarray) -> float:
-    return float(np.median(weight[exact]) if exact.sum() > _DISTINCT else min(1.0, weight.mean()))
+    if exact.sum() <= _DISTINCT:
+        return float(min(1.0, weight.mean()))
+    rows = np.sort(weight[exact])
+    # Under decay most rows are faint, and the typical one is among those that carry the weight.
+    carrying = rows[np.searchsorted(np.cumsum(rows), rows.sum() / 2)]
+    return float(max(np.median(rows), min(carrying, 1.0)))
 
 
 def _rows(weight: np.ndarray, exact: np.ndarray) -> np.ndarray:

@@ -79,6 +79,13 @@ def test_decay_over_a_gap_of_thousands_of_half_lives(after):
     assert set(ids_by_place(engine)) == {(5, 5), (5, 6)}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_half_life_of_few_rows_makes_no_cluster_of_each_recent_row(seed):
+    engine = Engine(half_life="1h")
+    engine.ingest(table(blobs(2880, seed, CORNERS[:3])[0], np.arange(2880) * 90))
+    assert len(engine.clusters()) == 3
+
+
 def test_the_summary_recovers_from_a_burst_of_noise():
     engine, (rows, truth) = Engine(half_life=2000), blobs(8000, 3, [[100, 100], [110, 100]])
     for piece in (blobs(5000)[0], np.random.default_rng(0).uniform(-2000, 2000, (5000, 2)), blobs(60_000, 1)[0], rows):
