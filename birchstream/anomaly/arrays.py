@@ -47,8 +47,9 @@ SERIES = record(
 )
 """`count` and `rows` are this tick's rows and their weight, from `first` to `last`. A tick usually has `level` rows,
 and at this hour from `low` to `high`. While watch number `lead` rises, its rows belong to `group`."""
-MOMENT = record("", "mean variance gain nulls known count gaps squares pull")
-"""A measure in a series. Its usual course rests on `known` rows; the last four fields are sums over this tick."""
+MOMENT = record("stirred", "mean variance gain nulls known count gaps squares pull")
+"""A measure in a series. Its usual course rests on `known` rows; the last four fields are sums over this tick.
+It is `stirred` while any of its watches has evidence."""
 WATCH = record(
     "state onset onset_row onset_time rise rise_row rise_time rise_last past_tick",
     "sum peak limit past rows ticks observed expected peak_rows peak_ticks peak_observed peak_expected",

@@ -141,6 +141,15 @@ def novelty(courses: Courses, rules: np.void, number: int, row: np.ndarray, time
 
 
 @inline
+def daily_gap(courses: Courses, number: int) -> float:
+    """How far the series has lately been from the same time on earlier days. Unlike novelty, that lasts."""
+    planes, total = courses.planes[number], 0.0
+    for measure in range(planes.shape[2]):
+        total += ((planes[STATE, DAILY, measure] - planes[MEAN, DAILY, measure]) * planes[GAIN, DAILY, measure]) ** 2
+    return math.sqrt(total / planes.shape[2])
+
+
+@inline
 def freeze(courses: Courses, number: int, ratio: float) -> None:
     """Keep the latest states from becoming exemplars.
 

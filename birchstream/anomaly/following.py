@@ -102,7 +102,7 @@ def _has_course(courses: Courses, series: np.void) -> bool:
 
 @inline
 def _judge_course(scene: Scene, watch: np.void, courses: Courses, row: np.ndarray, time: int) -> float:
-    """Judge a metric series' row, and raise or prolong its signal. Returns its novelty."""
+    """Judge a metric series' row, and raise or prolong its signal. Returns how strange the row is."""
     rules, series, which = scene.rules, scene.series, as_index(at.COURSE)
     facts, calm = courses.facts[series["course"]], watch["state"] == at.CALM
     novelty = course.novelty(courses, rules, series["course"], row, time)
@@ -120,7 +120,7 @@ def _judge_course(scene: Scene, watch: np.void, courses: Courses, row: np.ndarra
         watch["peak_rows"] = watch["rows"]
         if rules["unlearned"]:
             course.freeze(courses, series["course"], watch["peak"])
-    return novelty
+    return novelty * math.sqrt(0.25 + course.daily_gap(courses, series["course"]))
 
 
 @inline

@@ -40,30 +40,41 @@ def add_row(moments: np.ndarray, values: np.ndarray, slots: np.ndarray) -> float
 @inline
 def judge_measures(scene: Scene, moments: np.ndarray, ours: np.ndarray, pools: np.ndarray, means: bool) -> None:
     """Weigh the last tick in each measure's watches, then learn it. Without `means`, only nulls are judged."""
-    series, count, shift = scene.series, float(scene.series["count"]), scene.rules["shift"]
+    series, count = scene.series, float(scene.series["count"])
     for measure in range(len(moments)):
         moment, first = moments[measure], at.MEASURES + 4 * measure
-        present, nulls = moment["count"], count - moment["count"]
-        pull, rows = moment["pull"] / max(present, 1.0), min(present, _ALIKE) * means
-        for side in range(2):
-            step, which = rows * shift * ((1 - 2 * side) * pull - shift / 2), first + at.RISE + side
-            watches.weigh(scene, ours[which], pools[which], which, step, moment["gaps"], present)
-            odd, share = (present, 1 - moment["nulls"]) if side else (nulls, moment["nulls"])
-            step, which = -1.0, first + at.EMPTIES + side
-            if share < 0.5 and (odd > 0 or ours[which]["sum"] > 0) and series["seen"] > count + FEWEST:
-                step = odd * math.log(_ODDS) - count * math.log(1 + max(share, 0.01) * (_ODDS - 1))
-                step *= min(1.0, 4 * _ALIKE / max(count, 1.0))
-            watches.weigh(scene, ours[which], pools[which], which, step, nulls, count)
+        present, nulls, trust = moment["count"], count - moment["count"], 1.0
+        moved = means and abs(moment["pull"]) > present * scene.rules["shift"] / 2
+        if moved or nulls or moment["nulls"] > 0.5 or moment["stirred"]:  # Else the watches need not even be read.
+            _weigh(scene, moment, ours, pools, first, means)
+            trust = watches.doubt(scene, ours[first + at.EMPTIES], ours[first + at.FILLS])
         if count and (nulls or moment["nulls"]):
-            rate = watches.doubt(scene, ours[first + at.EMPTIES], ours[first + at.FILLS])
-            moment["nulls"] += (nulls / count - moment["nulls"]) * rate * max(count / series["seen"], 1 / MEMORY)
-        weight = present * watches.doubt(scene, ours[first + at.RISE], ours[first + at.FALL])
-        if weight:
-            moment["known"] = min(moment["known"] + weight, MEMORY * max(series["level"], present, 1.0))
-            rate = weight / (moment["known"] * present)
-            moment["mean"] += rate * moment["gaps"]
-            moment["variance"] += (
-                rate * (moment["squares"] - present * moment["variance"]) - (rate * moment["gaps"]) ** 2
-            )
+            moment["nulls"] += (nulls / count - moment["nulls"]) * trust * max(count / series["seen"], 1 / MEMORY)
+        trust = watches.doubt(scene, ours[first + at.RISE], ours[first + at.FALL]) if moment["stirred"] else 1.0
+        if present and trust:
+            moment["known"] = min(moment["known"] + present * trust, MEMORY * max(series["level"], present, 1.0))
+            rate = trust / moment["known"]
+            step = rate * moment["gaps"]
+            moment["mean"] += step
+            moment["variance"] += rate * (moment["squares"] - present * moment["variance"]) - step * step
             if moment["known"] >= FEWEST:
                 moment["gain"] = 1 / math.sqrt(max(moment["variance"], (1e-13 * moment["mean"]) ** 2, 1e-250))
+
+
+@inline
+def _weigh(scene: Scene, moment: np.void, ours: np.ndarray, pools: np.ndarray, first: int, means: bool) -> None:
+    """Weigh a measure in its four watches, which begin at number `first`."""
+    count, present, shift = float(scene.series["count"]), moment["count"], scene.rules["shift"]
+    pull, rows, nulls = moment["pull"] / max(present, 1.0), min(present, _ALIKE) * means, count - present
+    for side in range(2):
+        step, which = rows * shift * ((1 - 2 * side) * pull - shift / 2), first + at.RISE + side
+        watches.weigh(scene, ours[which], pools[which], which, step, moment["gaps"], present)
+        odd, share = (present, 1 - moment["nulls"]) if side else (nulls, moment["nulls"])
+        step, which = -1.0, first + at.EMPTIES + side
+        if share < 0.5 and (odd > 0 or ours[which]["sum"] > 0) and scene.series["seen"] > count + FEWEST:
+            step = odd * math.log(_ODDS) - count * math.log(1 + max(share, 0.01) * (_ODDS - 1))
+            step *= min(1.0, 4 * _ALIKE / max(count, 1.0))
+        watches.weigh(scene, ours[which], pools[which], which, step, nulls, count)
+    moment["stirred"] = 0
+    for which in range(first, first + 4):
+        moment["stirred"] |= ours[which]["sum"] > 0 or ours[which]["state"] != at.CALM

@@ -24,7 +24,7 @@ from birchstream.encoding.batch import Batch
 from birchstream.encoding.encoder import Encoder
 from birchstream.tree.features import Features
 
-_ROW_SHARE, _TYPICAL_NOVELTY = 0.3, 0.45
+_ROW_SHARE, _TYPICAL_NOVELTY = 0.2, 0.3
 """A metric row's score is mostly its series' novelty, scaled so that a typical one is about 1."""
 
 

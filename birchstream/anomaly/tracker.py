@@ -28,6 +28,7 @@ _SETTLING = 64
 class Tracker:
     def __init__(self, encoder: Encoder, timed: bool, most: int = 0) -> None:
         self.keys: list[str | None] = [None] * FIRST_KEY + [column.name for column in encoder.keys]
+        self._forms = [None] * FIRST_KEY + [(column.name, column.templated) for column in encoder.keys]
         self.measures = encoder.measures[:MOST_MEASURES]
         self.slots = np.array([column.start for column in self.measures], np.int64)
         self._bends = np.array([(column.knee, column.origin) for column in self.measures], float).reshape(-1, 2)
@@ -167,7 +168,9 @@ class Tracker:
             old.ticks["number"],
         )
         ours.keys["born_row"] = old.tally["rows"]
-        keys = {at.STREAM: at.STREAM} | {n: self.keys.index(k) for n, k in enumerate(old.keys) if k and k in self.keys}
+        keys = {at.STREAM: at.STREAM} | {
+            n: self._forms.index(k) for n, k in enumerate(old._forms) if k and k in self._forms
+        }
         for before, now in keys.items():
             ours.keys[now], ours.companions[used, :, now] = theirs.keys[before], theirs.companions[used, :, before]
         ours.keys[at.FLAGGED] = theirs.keys[at.FLAGGED]
