@@ -166,12 +166,12 @@ def freeze(courses: Courses, number: int, ratio: float) -> None:
 
 
 @inline
-def report(courses: Courses, number: int, first: bool) -> None:
+def report(courses: Courses, number: int, row: np.ndarray, first: bool) -> None:
     """Note the latest row as the strangest of its signal. What is usual is taken from before the `first` of them."""
     planes, into = courses.planes[number], courses.reports[number]
     for measure in range(into.shape[1]):
         value, unit, origin = planes[STATE, VALUE, measure], courses.units[measure], planes[OTHER, ORIGIN, measure]
-        into[SEEN, measure], into[BLAME, measure] = origin + value / unit, planes[OTHER, DISTANCE, measure]
+        into[SEEN, measure], into[BLAME, measure] = row[measure], planes[OTHER, DISTANCE, measure]
         if first:
             into[USUAL, measure] = origin + (_SLOW * planes[STATE, TREND, measure] - value) / (_SLOW - 1) / unit
 

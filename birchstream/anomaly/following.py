@@ -114,7 +114,7 @@ def _judge_course(scene: Scene, watch: np.void, courses: Courses, row: np.ndarra
     if ratio > (1 if calm else 0.8):
         if ratio > watch["peak"]:
             watch["peak"] = ratio
-            course.report(courses, series["course"], calm)
+            course.report(courses, series["course"], row, calm)
         watch["rows"] += series["rows"] / series["count"]
         watch["rise"], watch["rise_row"], watch["rise_time"] = scene.ticks["number"], series["last_row"], time
         watch["peak_rows"] = watch["rows"]

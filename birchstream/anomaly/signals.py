@@ -193,7 +193,7 @@ def _measure(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) 
 
 def _course(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> None:
     report = tracker.courses.reports[series["course"]]
-    blame = report[courses.BLAME]
+    blame = np.where(np.isnan(report).any(axis=0), 0, report[courses.BLAME])
     signal.evidence = float(watch["peak"] * 100)
     signal.reasons = [
         _reason(tracker.measures[measure].name, "value", *report[:, measure])
