@@ -2,13 +2,13 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from birchstream.anomaly import arrays as at
+from birchstream.anomaly.flags import Flags
 from birchstream.anomaly.groups import MOST_ROWS, Group, examples
 from birchstream.anomaly.habits import Habits
 from birchstream.anomaly.recent import Piece, Recent
@@ -36,8 +36,8 @@ class Ledger:
         self._events: list[tuple[str, Group, dict[str, Any], list[list]]] = []
         self._unwritten: dict[int, tuple[Piece, tuple[list[int], list[list]]]] = {}
 
-    def hear(self, rules: Rules, now: int, on_flag: Callable[[int, bool], None]) -> None:
-        """Take in the signals that the kernel has raised or ended. `on_flag` is told if a flag is an incident's."""
+    def hear(self, rules: Rules, now: int, flags: Flags) -> None:
+        """Take in the signals that the kernel has raised or ended."""
         tracker, arrays = self.tracker, self.tracker.arrays
         tracker.tally["news"] = 0
         for group in self.open:
@@ -49,16 +49,21 @@ class Ledger:
                     if state == at.LASTED and (signal in group.cover() or signal.column in group.replaced()):
                         group.lasted = True
                     if signal.flagged and state == at.LASTED:
-                        on_flag(signal.hash, False)
+                        flags.release(signal.hash)
         busy = arrays.used[arrays.series["signals"][arrays.used] > 0]
         raised = [
             (int(busy[place]), int(which)) for place, which in np.argwhere(arrays.watches["state"][busy] == at.RAISED)
         ]
         alerting: list[Group] = []
         for signal in sorted((self._signal(*watch) for watch in raised), key=lambda signal: -signal.evidence):
+            if signal.flagged and self._has_drifted(signal, flags):
+                arrays.watches[signal.series, signal.watch]["state"] = at.LASTED
+                tracker.calm(signal.series, signal.watch)
+                flags.release(signal.hash)
+                continue
             arrays.watches[signal.series, signal.watch]["state"] = at.GROUPED
             if signal.flagged:
-                on_flag(signal.hash, True)
+                flags.held[signal.hash] = 1
             alerting += self._place(signal, rules, now)
         for group in self.open if raised else ():
             if group in alerting or not group.rows:
@@ -146,6 +151,15 @@ class Ledger:
 
     def _signal(self, number: int, which: int) -> Signal:
         return new_signal(self.tracker, self.encoder.columns, number, which, self._rows(number, which))
+
+    def _has_drifted(self, signal: Signal, flags: Flags) -> bool:
+        """Whether rows are flagged only because the stream's mean has crept towards them since the baseline."""
+        slot = (signal.hash - 1) // 2
+        if not signal.middle or signal.middle[measure := self.tracker.slots.tolist().index(slot)] is None:
+            return False
+        moment, upwards = self.tracker.arrays.moments[at.STREAM, measure], signal.hash % 2 == 0
+        crept = (moment["mean"] - flags.baseline.average[slot]) * moment["gain"]
+        return bool((crept if upwards else -crept) > 1 and abs(signal.place[measure]) < 3)
 
     def _place(self, signal: Signal, rules: Rules, now: int) -> list[Group]:
         """Put a signal in its group, and return that if it must now raise an alert."""

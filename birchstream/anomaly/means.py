@@ -13,6 +13,8 @@ FEWEST = 16
 """The rows from which a measure's mean and deviation are trusted."""
 FURTHEST = 6.0
 """One row pulls a mean by at most this many deviations."""
+_TRACKING = 16
+"""A mean follows about this many ticks, far fewer than its deviation, so that a drift or a daily cycle is no shift."""
 _ODDS = 20.0
 _ALIKE = 4.0
 """The rows of one tick are seldom independent, so for a mean they count as no more than this many."""
@@ -54,9 +56,10 @@ def judge_measures(scene: Scene, moments: np.ndarray, ours: np.ndarray, pools: n
         if present and trust:
             moment["known"] = min(moment["known"] + present * trust, MEMORY * max(series["level"], present, 1.0))
             rate = trust / moment["known"]
-            step = rate * moment["gaps"]
+            gaps = moment["pull"] / moment["gain"] if moment["gain"] else moment["gaps"]
+            step = trust * gaps / min(moment["known"], _TRACKING * max(series["level"], present, 1.0))
             moment["mean"] += step
-            moment["variance"] += rate * (moment["squares"] - present * moment["variance"]) - step * step
+            moment["variance"] += rate * (moment["squares"] - present * moment["variance"] - gaps * step)
             if moment["known"] >= FEWEST:
                 moment["gain"] = 1 / math.sqrt(max(moment["variance"], (1e-13 * moment["mean"]) ** 2, 1e-250))
 

@@ -138,7 +138,7 @@ class Monitor:
             if not tracker.tally["news"]:
                 tracker.arrays.load(before)
                 break
-            self._ledger.hear(self._rules(), int(until), self._hold)
+            self._ledger.hear(self._rules(), int(until), self._flags)
         return self._take_alerts()
 
     def open_groups(self) -> pa.Table:
@@ -242,11 +242,11 @@ class Monitor:
                 tracker.name_newborns(batch, first, start)
             ledger.keep_rows(piece, start, group[start:done])
             if tracker.tally["news"] == at.AFTER_ROW:
-                ledger.hear(rules, int(tracker.arrays.series[at.STREAM]["last"]), self._hold)
+                ledger.hear(rules, int(tracker.arrays.series[at.STREAM]["last"]), self._flags)
                 ours = found[done - 1][found[done - 1] >= 0]
                 group[done - 1] = max(group[done - 1], tracker.arrays.series["group"][ours].max())
             elif tracker.tally["news"] == at.BEFORE_ROW:
-                ledger.hear(rules, int(batch.times[done]), self._hold)
+                ledger.hear(rules, int(batch.times[done]), self._flags)
         for recorder in self._recorders:
             recorder.add((raw, *(rows[part] for part in (3, 5, 6))), found)
         return context, group
@@ -257,12 +257,6 @@ class Monitor:
                 group.lasted, group.signals = True, [refreshed(self._tracker, signal) for signal in group.signals]
                 self._ledger.close(group, int(self._tracker.arrays.series[at.STREAM]["last"]))
             self._tracker.restart(length)
-
-    def _hold(self, flag: int, held: bool) -> None:
-        if held:
-            self._flags.held[flag] = 1
-        else:
-            self._flags.release(flag)
 
     def _take_alerts(self) -> list[dict[str, Any]]:
         self._ledger.settle()

@@ -28,6 +28,13 @@ def test_a_quiet_stream_raises_nothing(days, rate, random):
     assert watch(events(random, days, rate)).groups == []
 
 
+def test_a_measure_with_a_daily_cycle_is_no_shift(random):
+    data = events(random, 2, steady)
+    data["cpu"] = 40 + 25 * np.sin(2 * np.pi * hours(data) / 24) + random.normal(0, 2, len(data["ts"]))
+    data["cpu"][during(data, 40, 40.2)] += 30
+    assert [round(hour_of(alert["opened_at"]), 1) for alert in watch(data).alerts] == [40]
+
+
 def test_nights_and_weekends_are_learned(random):
     alerts = watch(events(random, 29, office)).alerts
     assert [alert["message"] for alert in alerts if hour_of(alert["opened_at"]) > 9 * 24] == []
