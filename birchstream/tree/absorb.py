@@ -13,7 +13,7 @@ from birchstream._kernels.jit import as_index, inline, kernel
 from birchstream._kernels.simd import WIDE_LANES
 from birchstream.tree.arrays import DEBT, ENTRIES, ERROR, GAP, LAID, NODES, WEIGHT, Arrays, Scratch
 from birchstream.tree.features import add_row
-from birchstream.tree.nodes import SOUND, attach, nearest_child, nearest_leaf, write_slots
+from birchstream.tree.nodes import SOUND, attach, nearest_child, nearest_leaf, write_slot
 from birchstream.tree.panels import squared_distance
 from birchstream.tree.routing import Batch, route_group
 
@@ -24,6 +24,8 @@ _AHEAD, _CACHED = 4, 2**15
 """Entries are fetched so many rows ahead, once the tree has more cells than stay in the cache."""
 _STALE = 1.5
 """An entry's routing copy is rewritten when its weight has grown by this factor."""
+_CLOSE = 1 / 8
+"""A waiting row follows the last one searched for, if its squared distance from it is this share of the entry's."""
 
 
 class Rule(NamedTuple):
@@ -47,12 +49,19 @@ class Rule(NamedTuple):
 
 @inline
 def _try_to_absorb(
-    tree: Arrays, entry: int, rows: np.ndarray, row: int, weight: float, rule: Rule, near: float, nulls: bool
+    tree: Arrays,
+    entry: int,
+    distance: float,
+    rows: np.ndarray,
+    row: int,
+    weight: float,
+    rule: Rule,
+    near: float,
+    nulls: bool,
 ) -> bool:
     book, at = tree.book, entry * 8
     held = simd.get(book, at + WEIGHT)
     inverse = 1.0 / (held + weight)
-    distance = squared_distance(rows, row, tree.mean, entry, tree.scale)
     rise = distance * (weight * inverse) * held
     error = simd.get(book, at + ERROR) + rise
     if distance > 0.0:
@@ -95,7 +104,8 @@ def absorb_group(tree: Arrays, leaf: int, batch: Batch, start: int, stop: int, r
             _fetch_entry(tree, simd.get(entries, at + _AHEAD))
         row = simd.get(order, at)
         entry, weight = simd.get(entries, at), simd.get(batch.weights, row)
-        if not _try_to_absorb(tree, entry, rows, row, weight, rule, rule.near, batch.nulls):
+        distance = squared_distance(rows, row, tree.mean, entry, tree.scale)
+        if not _try_to_absorb(tree, entry, distance, rows, row, weight, rule, rule.near, batch.nulls):
             simd.put(entries, at, REFUSED)
 
 
@@ -142,6 +152,17 @@ def _open_entry(tree: Arrays, rows: np.ndarray, row: int, weight: float, neighbo
     return entry
 
 
+@inline
+def _step(rows: np.ndarray, row: int, other: int, scale: np.ndarray) -> float:
+    """The squared distance between two rows, or NaN if either has a null."""
+    width, total = rows.shape[1], simd.splat(0.0)
+    for column in range(0, width, WIDE_LANES):
+        gap = simd.load_first(rows, row * width + column, width - column)
+        gap = (gap - simd.load_first(rows, other * width + column, width - column)) * simd.load(scale, column)
+        total = simd.fma(gap, gap, total)
+    return simd.total(total)
+
+
 @kernel
 def insert(
     tree: Arrays,
@@ -150,28 +171,43 @@ def insert(
     rule: Rule,
     nulls: bool,
     most_entries: int,
-    scratch: Scratch,
+    staged: np.ndarray,
     entries: np.ndarray,
-) -> tuple[int, int]:
-    """BIRCH's insertion, row by row, until `most_entries` or a node to mend. Returns the rows taken, and that node."""
+) -> tuple[int, int, int]:
+    """BIRCH's insertion, row by row, until `most_entries` or a node to mend.
+
+    Returns the rows taken, how many of them followed a leader, and that node. The leader is the last row that was
+    searched for and absorbed. In a stream that drifts or repeats itself, most waiting rows lie close to it.
+    """
+    leaf = slot = entry = leader = followers = as_index(0)
+    close = 0.0
     for row in range(len(rows)):
         if tree.counts[ENTRIES] >= most_entries:
-            return row, SOUND
-        leaf, entry = nearest_leaf(tree, rows, row, scratch.staged), 0
+            return row, followers, SOUND
+        if close > 0.0 and _step(rows, row, leader, tree.scale) < close:
+            followers += 1
+        else:
+            leaf = nearest_leaf(tree, rows, row, staged)
+            if tree.size[leaf]:
+                slot = nearest_child(tree, leaf, rows, row, staged)
+                entry, leader = as_index(tree.child[leaf, slot]), row
         if tree.size[leaf]:
-            slot = nearest_child(tree, leaf, rows, row, scratch.staged)
-            entries[row] = entry = as_index(tree.child[leaf, slot])
-            if _try_to_absorb(tree, entry, rows, row, weights[row], rule, 0.0, nulls):
+            distance = squared_distance(rows, row, tree.mean, entry, tree.scale)
+            if _try_to_absorb(tree, entry, distance, rows, row, weights[row], rule, 0.0, nulls):
+                entries[row] = entry
+                if leader == row and not rule.fixed:
+                    close = _CLOSE * distance
                 stale = rule.fixed or tree.book[entry, WEIGHT] >= _STALE * tree.book[entry, LAID]
-                if stale and not write_slots(tree, leaf, slot, as_index(1), scratch.staged):
-                    return row + 1, leaf
+                if stale and not write_slot(tree, leaf, slot, staged):
+                    return row + 1, followers, leaf
                 continue
             if tree.book[entry, DEBT] > 1.0:
                 tree.book[entry, DEBT] = 0.0
         entries[row] = entry = _open_entry(tree, rows, row, weights[row], entry, nulls)
-        if not attach(tree, leaf, entry, scratch.staged):
-            return row + 1, leaf
-    return len(rows), SOUND
+        close = 0.0
+        if not attach(tree, leaf, entry, staged):
+            return row + 1, followers, leaf
+    return len(rows), followers, SOUND
 
 
 @kernel
@@ -184,5 +220,5 @@ def refresh_stale(tree: Arrays, staged: np.ndarray, unsound: np.ndarray) -> floa
                 at = tree.child[node, slot] * 8
                 error += simd.get(tree.book, at + ERROR)
                 if simd.get(tree.book, at + WEIGHT) >= _STALE * simd.get(tree.book, at + LAID):
-                    unsound[node] |= not write_slots(tree, node, slot, as_index(1), staged)
+                    unsound[node] |= not write_slot(tree, node, slot, staged)
     return error

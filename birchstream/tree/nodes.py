@@ -14,7 +14,7 @@ from birchstream._kernels import simd
 from birchstream._kernels.jit import as_index, helper, inline, kernel
 from birchstream._kernels.simd import LANES, WIDE_LANES
 from birchstream.tree.arrays import LAID, NODES, ROOT, WEIGHT, Arrays, Scratch
-from birchstream.tree.panels import REACH, SLOTS, TILE, row_key, squared_distance, stage
+from birchstream.tree.panels import REACH, SLOTS, row_key, squared_distance, stage
 
 SOUND = -1
 """In place of a node that needs mending: none does."""
@@ -89,28 +89,40 @@ def nearest_leaf(tree: Arrays, rows: np.ndarray, row: int, staged: np.ndarray) -
 
 
 @helper
-def write_slots(tree: Arrays, node: int, start: int, count: int, staged: np.ndarray) -> bool:
-    """Write the routing copies of up to a tile of children, and say whether the node's factors suit them."""
+def _stage_child(tree: Arrays, node: int, slot: int, staged: np.ndarray, place: int) -> None:
     book, points = _children(tree, node)
-    width, stride, panels = tree.panels.shape[1], staged.shape[1], tree.panels
-    for place in range(count):
-        child = tree.child[node, start + place]
-        stage(staged, place, points, child, tree.origin, tree.factor, node)
-        if tree.level[node] == 0:
-            book[child, LAID] = book[child, WEIGHT]
-    at = (first_panel(tree, node) + start // LANES) * width * LANES + start % LANES
-    if count == TILE:
-        for column in range(width):
-            for place in range(TILE):
-                simd.put(panels, at + column * LANES + place, simd.get(staged, place * stride + column))
-        return True
-    outside = False
-    for place in range(count):
-        for column in range(width):
-            value = simd.get(staged, place * stride + column)
-            simd.put(panels, at + column * LANES + place, value)
-            outside |= abs(value) > _OUT_OF_REACH
+    child = tree.child[node, slot]
+    stage(staged, place, points, child, tree.origin, tree.factor, node)
+    if tree.level[node] == 0:
+        book[child, LAID] = book[child, WEIGHT]
+
+
+@helper
+def write_slot(tree: Arrays, node: int, slot: int, staged: np.ndarray) -> bool:
+    """Write the routing copy of one child, and say whether the node's factors suit it."""
+    _stage_child(tree, node, slot, staged, as_index(0))
+    width, outside = tree.panels.shape[1], False
+    at = (first_panel(tree, node) + slot // LANES) * width * LANES + slot % LANES
+    for column in range(width):
+        value = simd.get(staged, column)
+        simd.put(tree.panels, at + column * LANES, value)
+        outside |= abs(value) > _OUT_OF_REACH
     return not outside
+
+
+@inline
+def _write_panel(tree: Arrays, node: int, start: int, staged: np.ndarray) -> None:
+    """Write the routing copies of the children from slot `start`, which begins a panel."""
+    width, stride = tree.panels.shape[1], staged.shape[1]
+    count, at = min(LANES, tree.size[node] - start), (first_panel(tree, node) + start // LANES) * width
+    for place in range(count):
+        _stage_child(tree, node, start + place, staged, place)
+    used = simd.lane_numbers() < count
+    for first in range(0, width, LANES):
+        simd.transpose(staged, first, stride)
+        for column in range(min(LANES, width - first)):
+            values = simd.where(used, simd.load(staged, column * stride + first), np.inf)
+            simd.store(tree.panels, (at + first + column) * LANES, values)
 
 
 @inline
@@ -166,9 +178,8 @@ def lay_out(tree: Arrays, node: int, recentre: bool, staged: np.ndarray) -> None
     zoom = REACH / max(np.sqrt(most), 1e-170)
     for column in range(width):
         tree.factor[node, column] = min(tree.scale[column] * zoom, 1e300)
-    _clear_last_panel(tree, node)
-    for start in range(0, size, TILE):
-        write_slots(tree, node, start, min(TILE, size - start), staged)
+    for start in range(0, size, LANES):
+        _write_panel(tree, node, start, staged)
 
 
 @kernel
@@ -215,7 +226,7 @@ def attach(tree: Arrays, leaf: int, entry: int, staged: np.ndarray) -> bool:
         return False
     if slot % LANES == 0:
         _clear_last_panel(tree, leaf)
-    return write_slots(tree, leaf, slot, as_index(1), staged)
+    return write_slot(tree, leaf, slot, staged)
 
 
 def mend(tree: Arrays, node: int, scratch: Scratch) -> None:

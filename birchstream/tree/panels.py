@@ -39,7 +39,8 @@ def padded(width: int) -> int:
 
 
 def staging_area(width: int) -> np.ndarray:
-    return aligned((TILE, padded(width)), np.float32)
+    """Room for a panel's points. A row is an odd number of cache lines, so that rows do not evict each other."""
+    return aligned((LANES, (-(-width // LANES) | 1) * LANES), np.float32)
 
 
 @inline
@@ -47,10 +48,10 @@ def stage(
     staged: np.ndarray, place: int, rows: np.ndarray, row: int, origins: np.ndarray, factors: np.ndarray, view: int
 ) -> None:
     """Put a row in a place of the staging area, relative to row `view` of the padded `origins` and `factors`."""
-    width, stride = rows.shape[1], staged.shape[1]
+    width, start, to = rows.shape[1], view * origins.shape[1], place * staged.shape[1]
     for column in range(0, width, WIDE_LANES):
-        gap = simd.load_first(rows, row * width + column, width - column) - simd.load(origins, view * stride + column)
-        simd.store(staged, place * stride + column, simd.narrow(gap * simd.load(factors, view * stride + column)))
+        gap = simd.load_first(rows, row * width + column, width - column) - simd.load(origins, start + column)
+        simd.store(staged, to + column, simd.narrow(gap * simd.load(factors, start + column)))
 
 
 @inline

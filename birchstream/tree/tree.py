@@ -26,6 +26,8 @@ _LONGEST_BLOCK = 65536
 _BLOCK_CELLS = 2**22
 _WAITING = 600
 """Blocks shorten until about so many rows wait in each, which costs as much as ending one."""
+_FOLLOWING = 1 / 8
+"""A waiting row that needs no search counts as this much of one."""
 _KEPT = 0.7
 """The share of the budget that a rebuild leaves in use."""
 _OPENING_COST = 8.0
@@ -218,16 +220,16 @@ class Tree:
     def _end_block(self, assignments: Assignments | None = None) -> None:
         structure, count = self.structure, self._waiting_count
         rows, weights = readonly(self._waiting[:count]), readonly(self._waiting_weights[:count])
-        entries, numbers, done = np.empty(count, np.int32), None, 0
+        entries, numbers, done, effort = np.empty(count, np.int32), None, 0, float(count)
         limit = np.iinfo(np.int32).max if self.max_leaves is None else self.max_leaves + 1
         while done < count:
             if len(structure) == len(structure.arrays.book):
                 structure.make_room(min(limit, max(2 * len(structure), len(structure) + 2 * count)))
             most = min(limit, len(structure.arrays.book))
             rest = rows[done:], weights[done:], self._rule, structure.nulls
-            taken, node = insert(structure.arrays, *rest, most, structure.scratch(), entries[done:])
+            taken, followers, node = insert(structure.arrays, *rest, most, structure.scratch().staged, entries[done:])
             structure.mend(node)
-            done += taken
+            done, effort = done + taken, effort - followers * (1 - _FOLLOWING)
             if len(structure) == limit:
                 moves = self._rebuild(max(1, int(_KEPT * (limit - 1))))
                 entries[:done] = moves[entries[:done]]
@@ -238,7 +240,7 @@ class Tree:
         self._waiting_count = 0
         self._set_rule(structure.refresh())
         longest = min(_LONGEST_BLOCK, max(1024, _BLOCK_CELLS // self.width))
-        pace = min(2.0, max(0.5, ((_WAITING + len(structure) / 20) / (count + 1)) ** 0.5))
+        pace = min(2.0, max(0.5, ((_WAITING + len(structure) / 20) / (effort + 1)) ** 0.5))
         self._block = max(512, min(longest, self.rows // 8, int(self._block * pace)))
         self._block_end = self.rows + self._block
 
