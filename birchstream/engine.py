@@ -160,12 +160,12 @@ class Engine(Queries):
 
     def _consume(self, chunk: Chunk, *, replayable: bool = False) -> pa.Table:
         """Take a chunk through steps 1 to 5. If it is `replayable`, doubtful rows can be undone by a later refusal."""
-        results, refusable = [], True
+        results, clean = [], False
         for number, piece in enumerate(self._state.pieces(chunk)):
-            # A later piece may be refused, unless the whole chunk is known to be clean.
-            if number == 0 and piece is not chunk and (refusable := not self._state.is_clean(chunk)):
+            # A later piece may be refused, unless all that follows the first is known to be clean.
+            if number == 0 and piece is not chunk and not (clean := self._state.is_clean(chunk, len(piece.table))):
                 self._transaction.save()
-            learning = self._state.model and len(piece.table)
+            learning, refusable = self._state.model and len(piece.table), number == 0 or not clean
             results.append(self._learn(piece, replayable, refusable) if learning else self._wait(piece, replayable))
             self._state.review_columns()
             self._commits.make_room()

@@ -168,7 +168,7 @@ def _files(frames: Frames) -> list[Part]:
     step = max(1, _FILE_BYTES // (32 + (24 if frames.features.has_nulls else 16) * frames.features.width))
     free = np.r_[np.flatnonzero(frames.start[1:] >= np.maximum.accumulate(frames.end)[:-1]) + 1, len(frames)]
     cuts = np.unique(np.r_[0, free[np.searchsorted(free, np.arange(step, len(frames), step))], len(frames)])
-    parts = [frames[start:stop].part() for start, stop in itertools.pairwise(cuts)]
+    parts = [(frames[start:stop] if len(cuts) > 2 else frames).part() for start, stop in itertools.pairwise(cuts)]
     for part in parts:
         part.facts["compact"] = True
     return parts

@@ -22,6 +22,7 @@ _RENEWED_EVERY = 2**20
 _RANKS = 4 * _RENEWED_EVERY
 """More than the rows of a period, which lasts until a block ends."""
 _ALL_ROWS, _ALL_WAITING, _WAITING_STEP = 2048, 32, 5
+_MOST_FETCHES = 64
 _GONE = np.iinfo(np.int32).max
 """Where the rows of an entry that has faded are."""
 
@@ -166,7 +167,9 @@ class _Examples:
             [examples.feature, examples.time, places, places - len(places) if rank is None else rank], np.int64
         )
         """For each, its entry, its time, its place in `_rows` (or `-1 -` its place in the batch), and its rank."""
-        self._rows, self._period = examples.row, period
+        self._rows: tuple[pa.Array, ...] = (examples.row,)
+        """Texts as they were fetched, numbered straight through. Some are no longer wanted."""
+        self._period = period
         self._offered: tuple[np.ndarray, ...] = ()
         self._thin()
 
@@ -190,14 +193,16 @@ class _Examples:
         if self._offered:
             self._thin()
         if (new := self._table[2] < 0).any():
-            table = self._table.copy()
-            rows = batch.originals(-1 - table[2, new], vectors=False).cast(pa.string())
-            self._rows = pa.concat_arrays([self._rows.take(table[2, ~new]), rows])
-            table[2, np.argsort(new, kind="stable")] = np.arange(len(new))
+            table, held = self._table.copy(), sum(map(len, self._rows))
+            self._rows += (batch.originals(-1 - table[2, new], vectors=False),)
+            table[2, new] = held + np.arange(len(self._rows[-1]))
             self._table = table
+            if held > 2 * len(new) or len(self._rows) > _MOST_FETCHES:
+                self._drop_unwanted()
 
     def kept(self) -> Examples:
-        return Examples(self._table[0], self._table[1], self._rows.take(self._table[2]))
+        self._drop_unwanted()
+        return Examples(self._table[0], self._table[1], self._rows[0])
 
     def forget_before(self, time: int) -> None:
         self._table = self._table[:, self._table[1] >= time]
@@ -212,6 +217,12 @@ class _Examples:
     def from_state(cls, state: dict[str, Any]) -> "_Examples":
         examples = Examples(state["entry"], state["time"], state["rows"]["row"].combine_chunks())
         return cls(examples, state["rank"], state["period"])
+
+    def _drop_unwanted(self) -> None:
+        places = np.arange(self._table.shape[1])
+        if len(self._rows) > 1 or len(self._rows[0]) > len(places) or (self._table[2] != places).any():
+            self._rows = (pa.concat_arrays(self._rows).take(self._table[2]),)
+            self._table = np.array([*self._table[:2], places, self._table[3]])
 
     def _thin(self) -> None:
         table = np.hstack([self._table, *self._offered])

@@ -59,4 +59,5 @@ class Schedule:
         length = self.every_time or HOUR
         if not self.timed or self.every_rows or int(clock[-1]) // length == self.period:
             return clock[:0]
-        return np.flatnonzero(np.diff(clock // length, prepend=self.period))
+        periods = clock // length
+        return np.flatnonzero(np.append(periods[0] != self.period, periods[1:] != periods[:-1]))

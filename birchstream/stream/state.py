@@ -65,11 +65,11 @@ class State:
             chunk = rest
         yield chunk
 
-    def is_clean(self, chunk: Chunk) -> bool:
-        """Whether the chunk can be encoded at once, and has no bad row. Finding out is cheaper than a savepoint."""
+    def is_clean(self, chunk: Chunk, start: int) -> bool:
+        """Whether the chunk is known to have no bad row from `start` on. Finding out is cheaper than a savepoint."""
         if self.model is None or len(chunk.rejected) or len(chunk.table) > self.model.encoder.most_rows:
             return False
-        return not len(self.model.encoder.encode(chunk.table).rejected)
+        return not len(self.model.encoder.encode(chunk.table.slice(start)).rejected)
 
     def rejections(self, chunk: Chunk, encoded: Encoded | None = None, *, refuse: bool = True) -> Rejections | None:
         """The chunk's bad rows, if it has any. Raises DataError if they are too many, and it may `refuse`."""
