@@ -63,7 +63,7 @@ def pieces(rows: Any, metric: str) -> Iterator[tuple[slice, np.ndarray]]:
     """Ranges of rows, each with those rows as the tree takes them. A piece holds only until the next is asked for."""
     (count, width), dense = rows.shape, isinstance(rows, np.ndarray)
     plain = dense and rows.dtype == np.float64 and rows.flags.c_contiguous
-    step = max(256, 16 * _CELLS // width) if plain and metric == "euclidean" else _rows_to_copy(width)
+    step = max(256, 16 * _CELLS // width) if plain and metric == "euclidean" else max(256, _CELLS // width)
     copy = np.empty((0 if plain else min(step, count), width))
     for start in range(0, count, step):
         span = slice(start, min(start + step, count))
@@ -71,8 +71,3 @@ def pieces(rows: Any, metric: str) -> Iterator[tuple[slice, np.ndarray]]:
         if not plain:
             piece[:] = rows[span] if dense else rows[span].toarray()
         yield span, normalised(piece, metric)
-
-
-def _rows_to_copy(width: int) -> int:
-    """Few enough to stay in the cache, unless the rows are so wide that each leaf would get only a handful."""
-    return max(256, min(max(_CELLS // width, 2048), 4 * _CELLS // width))

@@ -27,6 +27,8 @@ ENTRIES, NODES, ROOT = 0, 1, 2
 DEAD = -1
 """The level of a node that has left the tree. Leaves are at level 0."""
 
+FOLDED = 512
+
 
 class Arrays(NamedTuple):
     counts: np.ndarray
@@ -36,7 +38,7 @@ class Arrays(NamedTuple):
     mean: np.ndarray
     ssd: np.ndarray
     present: np.ndarray
-    """Kept only once a null has been seen."""
+    """Empty until a null has been seen."""
     # A row for each node.
     level: np.ndarray
     parent: np.ndarray
@@ -65,11 +67,16 @@ class Scratch(NamedTuple):
     lanes: np.ndarray
 
 
+def routed_width(width: int) -> int:
+    """The columns of the routing copy. Rows much wider than `FOLDED` are folded into so many: a count sketch."""
+    return FOLDED if 2 * width >= 3 * FOLDED else width
+
+
 def panels_in_node(branching: int) -> int:
     return -(-branching // LANES)
 
 
-def allocate(width: int, branching: int, entries: int, nodes: int) -> Arrays:
+def allocate(width: int, branching: int, entries: int, nodes: int, nulls: bool) -> Arrays:
     """An empty tree with room for so many entries and nodes."""
     stride = padded(width)
     arrays = Arrays(
@@ -78,7 +85,7 @@ def allocate(width: int, branching: int, entries: int, nodes: int) -> Arrays:
         book=aligned((entries, 8), np.float64),
         mean=aligned((entries, stride), np.float64),
         ssd=aligned((entries, stride), np.float64),
-        present=aligned((entries, stride), np.float64),
+        present=aligned((entries * nulls, stride), np.float64),
         level=np.zeros(nodes, np.int32),
         parent=np.full(nodes, -1, np.int32),
         size=np.zeros(nodes, np.int32),
@@ -87,7 +94,7 @@ def allocate(width: int, branching: int, entries: int, nodes: int) -> Arrays:
         center=aligned((nodes, stride), np.float64),
         origin=aligned((nodes, stride), np.float64),
         factor=aligned((nodes, stride), np.float64),
-        panels=aligned((nodes * panels_in_node(branching), width, LANES), np.float32),
+        panels=aligned((nodes * panels_in_node(branching), routed_width(width), LANES), np.float32),
     )
     arrays.scale[:width] = 1
     return arrays
@@ -103,9 +110,9 @@ def in_use(arrays: Arrays, nulls: bool) -> dict[str, np.ndarray]:
     return used
 
 
-def refill(used: dict[str, np.ndarray], entries: int, nodes: int) -> Arrays:
+def refill(used: dict[str, np.ndarray], width: int, entries: int, nodes: int) -> Arrays:
     """The tree that `in_use` described, with room for so many entries and nodes."""
-    arrays = allocate(used["panels"].shape[1], used["child"].shape[1] - 1, entries, nodes)
+    arrays = allocate(width, used["child"].shape[1] - 1, entries, nodes, "present" in used)
     for name, rows in used.items():
         getattr(arrays, name)[: len(rows)] = rows
     return arrays

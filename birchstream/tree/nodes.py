@@ -13,8 +13,8 @@ import numpy as np
 from birchstream._kernels import simd
 from birchstream._kernels.jit import as_index, helper, inline, kernel
 from birchstream._kernels.simd import LANES, WIDE_LANES
-from birchstream.tree.arrays import LAID, NODES, ROOT, WEIGHT, Arrays, Scratch
-from birchstream.tree.panels import REACH, SLOTS, row_key, squared_distance, stage
+from birchstream.tree.arrays import FOLDED, LAID, NODES, ROOT, WEIGHT, Arrays, Scratch
+from birchstream.tree.panels import REACH, SLOTS, fold, row_key, squared_distance, stage
 
 SOUND = -1
 """In place of a node that needs mending: none does."""
@@ -22,6 +22,9 @@ SOUND = -1
 _OUT_OF_REACH = REACH * 2.0**4
 _BLUR = 2.0**-40
 _BLURRED_KEY = int(np.float32(_BLUR * _OUT_OF_REACH**2).view(np.int32))
+_SIGNS = np.random.RandomState(0).uniform(-0.1, 0.1, 1021)
+_SIGNS += np.sign(_SIGNS) * 0.95
+"""Factors for folded columns. Their sizes differ a little, so that no two indicator columns fold to the same point."""
 
 
 @inline
@@ -37,6 +40,20 @@ def _children(tree: Arrays, node: int) -> tuple[np.ndarray, np.ndarray]:
     return tree.node_book, tree.center
 
 
+@inline
+def _folds(tree: Arrays) -> bool:
+    return tree.panels.shape[1] + WIDE_LANES <= tree.mean.shape[1]
+
+
+@inline
+def stage_in(tree: Arrays, node: int, rows: np.ndarray, row: int, staged: np.ndarray, place: int) -> None:
+    """Put a row in a place of the staging area, in the form of a node's routing copy."""
+    if _folds(tree):
+        fold(staged, place, rows, row, tree.origin, tree.factor, node, as_index(FOLDED))
+    else:
+        stage(staged, place, rows, row, tree.origin, tree.factor, node)
+
+
 @helper
 def _distance(points: np.ndarray, point: int, others: np.ndarray, other: int, scale: np.ndarray) -> float:
     return squared_distance(points, point, others, other, scale)
@@ -44,17 +61,11 @@ def _distance(points: np.ndarray, point: int, others: np.ndarray, other: int, sc
 
 @helper
 def _exact_slot(
-    centers: np.ndarray,
-    children: np.ndarray,
-    origin: np.ndarray,
-    scale: np.ndarray,
-    rows: np.ndarray,
-    row: int,
-    slot: int,
+    centers: np.ndarray, children: np.ndarray, scale: np.ndarray, rows: np.ndarray, row: int, slot: int, blur: float
 ) -> int:
-    """The nearest child by float64, if the row is too near the one in `slot` for float32 to have told."""
+    """The nearest child by float64, if the row's squared distance from the one in `slot` is under `blur`."""
     least = squared_distance(rows, row, centers, children[slot], scale)
-    if least < _BLUR * squared_distance(rows, row, origin, 0, scale):
+    if least < blur:
         for other in range(len(children)):
             distance = squared_distance(rows, row, centers, children[other], scale)
             if distance < least:
@@ -63,21 +74,37 @@ def _exact_slot(
 
 
 @inline
-def slot_of(tree: Arrays, node: int, key: int, rows: np.ndarray, row: int) -> int:
-    """The slot that a row's key names. Only high nodes hold tight groups that lie very far apart."""
+def _much_is_null(staged: np.ndarray, place: int) -> bool:
+    """Whether nulls have spoiled too many of a folded row's sums for the rest to stand for it."""
+    counts = simd.splat(np.int32(0))
+    for column in range(0, FOLDED, LANES):
+        sums = simd.load(staged, place * staged.shape[1] + column)
+        counts = simd.where(sums == sums, counts, counts + 1)
+    return simd.total(counts) > FOLDED // 8
+
+
+@inline
+def slot_of(tree: Arrays, node: int, key: int, rows: np.ndarray, row: int, staged: np.ndarray, place: int) -> int:
+    """The slot that a staged row's key names, or the nearest by float64 where the key cannot tell.
+
+    Only high nodes hold tight groups that lie so far apart that float32 blurs them.
+    """
     slot = key & (SLOTS - 1)
-    if key < _BLURRED_KEY and tree.level[node] > 0:
-        children = tree.child[node, : tree.size[node]]
-        return _exact_slot(tree.center, children, tree.origin[node : node + 1], tree.scale, rows, row, slot)
-    return slot
+    if _folds(tree) and _much_is_null(staged, place):
+        blur = np.inf
+    elif key < _BLURRED_KEY and tree.level[node] > 0:
+        blur = _BLUR * _distance(rows, row, tree.origin, node, tree.scale)
+    else:
+        return slot
+    return _exact_slot(_children(tree, node)[1], tree.child[node, : tree.size[node]], tree.scale, rows, row, slot, blur)
 
 
 @helper
 def nearest_child(tree: Arrays, node: int, rows: np.ndarray, row: int, staged: np.ndarray) -> int:
-    stage(staged, 0, rows, row, tree.origin, tree.factor, node)
-    return slot_of(
-        tree, node, row_key(tree.panels, first_panel(tree, node), as_index(tree.size[node]), staged), rows, row
-    )
+    place = as_index(0)
+    stage_in(tree, node, rows, row, staged, place)
+    key = row_key(tree.panels, first_panel(tree, node), as_index(tree.size[node]), staged)
+    return slot_of(tree, node, key, rows, row, staged, place)
 
 
 @inline
@@ -92,7 +119,7 @@ def nearest_leaf(tree: Arrays, rows: np.ndarray, row: int, staged: np.ndarray) -
 def _stage_child(tree: Arrays, node: int, slot: int, staged: np.ndarray, place: int) -> None:
     book, points = _children(tree, node)
     child = tree.child[node, slot]
-    stage(staged, place, points, child, tree.origin, tree.factor, node)
+    stage_in(tree, node, points, as_index(child), staged, place)
     if tree.level[node] == 0:
         book[child, LAID] = book[child, WEIGHT]
 
@@ -164,7 +191,7 @@ def lay_out(tree: Arrays, node: int, recentre: bool, staged: np.ndarray) -> None
 
     The origin is the child nearest the centre: one wild child drags the centre away from all the others.
     """
-    size, width = as_index(tree.size[node]), tree.panels.shape[1]
+    size = as_index(tree.size[node])
     points = _children(tree, node)[1]
     if recentre:
         tree.node_book[node, WEIGHT] = _average(tree, node, size - size, size, tree.center)
@@ -176,8 +203,9 @@ def lay_out(tree: Arrays, node: int, recentre: bool, staged: np.ndarray) -> None
             middle, least = tree.child[node, slot], distance
     copy_row(tree.origin, node, points, middle)
     zoom = REACH / max(np.sqrt(most), 1e-170)
-    for column in range(width):
-        tree.factor[node, column] = min(tree.scale[column] * zoom, 1e300)
+    for column in range(len(tree.scale)):
+        sign = simd.get(_SIGNS, column % len(_SIGNS)) if _folds(tree) else 1.0
+        tree.factor[node, column] = min(tree.scale[column] * zoom, 1e300) * sign
     for start in range(0, size, LANES):
         _write_panel(tree, node, start, staged)
 

@@ -54,6 +54,28 @@ def stage(
         simd.store(staged, to + column, simd.narrow(gap * simd.load(factors, start + column)))
 
 
+@helper
+def fold(
+    staged: np.ndarray,
+    place: int,
+    rows: np.ndarray,
+    row: int,
+    origins: np.ndarray,
+    factors: np.ndarray,
+    view: int,
+    columns: int,
+) -> None:
+    """As `stage`, adding up the values that lie a multiple of `columns` apart. A sum with a null in it is null."""
+    width, start, to = rows.shape[1], view * origins.shape[1], place * staged.shape[1]
+    for first in range(0, columns, WIDE_LANES):
+        total, column = simd.splat(0.0), first
+        while column < width:
+            gap = simd.load_first(rows, row * width + column, width - column) - simd.load(origins, start + column)
+            total = simd.fma(gap, simd.load(factors, start + column), total)
+            column += columns
+        simd.store(staged, to + first, simd.narrow(total))
+
+
 @inline
 def _add_square(total: simd.Vector, points: simd.Vector, value: float, nulls: bool) -> simd.Vector:
     values = simd.like(points, value)
@@ -75,7 +97,7 @@ def tile_distances(panels: np.ndarray, starts: tuple, staged: np.ndarray, nulls:
         points = simd.load_joined(panels, starts, column * LANES)
         if upcoming is not None:
             rows, order, start = upcoming
-            simd.prefetch(rows, simd.get(order, start + (column & TILE - 1)) * width + column)
+            simd.prefetch(rows, simd.get(order, start + (column & TILE - 1)) * rows.shape[1] + column)
         d0 = _add_square(d0, points, simd.get(staged, column), nulls)
         d1 = _add_square(d1, points, simd.get(staged, column + stride), nulls)
         d2 = _add_square(d2, points, simd.get(staged, column + 2 * stride), nulls)

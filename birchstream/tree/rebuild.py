@@ -12,8 +12,8 @@ from birchstream._kernels.simd import LANES
 from birchstream.tree.absorb import Rule
 from birchstream.tree.arrays import DEAD, DEBT, ERROR, NODES, ROOT, WEIGHT, Arrays, Scratch
 from birchstream.tree.features import add_feature
-from birchstream.tree.nodes import SOUND, attach, first_panel, lay_out, nearest_leaf
-from birchstream.tree.panels import NO_KEY, SLOTS, TILE, closer, squared_distance, stage, tile_distances
+from birchstream.tree.nodes import SOUND, attach, first_panel, lay_out, nearest_leaf, stage_in
+from birchstream.tree.panels import NO_KEY, SLOTS, TILE, closer, squared_distance, tile_distances
 
 SPOILING = 64
 """A merge that adds so many times an entry's error drags it away from its rows."""
@@ -53,7 +53,7 @@ def find_partners(tree: Arrays, rule: Rule, scratch: Scratch, partners: np.ndarr
             lanes[TILE, slot] = max(tree.book[tree.child[node, slot], WEIGHT] / heaviest, 1e-20) if slot < size else 1.0
         for start in range(0, size, TILE):
             for slot in range(start, min(start + TILE, size)):
-                stage(scratch.staged, slot - start, tree.mean, tree.child[node, slot], tree.origin, tree.factor, node)
+                stage_in(tree, node, tree.mean, as_index(tree.child[node, slot]), scratch.staged, slot - start)
             for at in range(0, size, LANES):
                 panel = (first_panel(tree, node) * LANES + at) * tree.panels.shape[1]
                 distances = tile_distances(tree.panels, (panel,), scratch.staged, False, None)

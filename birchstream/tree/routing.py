@@ -7,8 +7,8 @@ import numpy as np
 from birchstream._kernels import simd
 from birchstream._kernels.jit import as_index, helper, inline
 from birchstream.tree.arrays import NODES, ROOT, Arrays, Scratch
-from birchstream.tree.nodes import first_panel, nearest_child, slot_of
-from birchstream.tree.panels import TILE, stage, tile_keys
+from birchstream.tree.nodes import first_panel, nearest_child, slot_of, stage_in
+from birchstream.tree.panels import TILE, tile_keys
 from birchstream.tree.rows import usable_between
 
 
@@ -66,17 +66,17 @@ def route_group(tree: Arrays, node: int, batch: Batch, start: int, stop: int, ch
             return False
         if size <= 2:
             for place in range(size):
-                row = simd.get(order, at + place)
+                row = as_index(simd.get(order, at + place))
                 slot = nearest_child(tree, node, rows, row, staged)
                 simd.put(found, at + place if leaf else row, simd.get(tree.child, children + slot))
             break
         for place in range(size):
-            stage(staged, place, rows, simd.get(order, at + place), tree.origin, tree.factor, node)
+            stage_in(tree, node, rows, as_index(simd.get(order, at + place)), staged, place)
         ahead = min(at + size, len(order) - TILE)
         keys = tile_keys(tree.panels, first, count, staged, batch.nulls, (rows, order, ahead))
         for place in range(size):
-            row = simd.get(order, at + place)
-            slot = slot_of(tree, node, simd.lane(keys, place), rows, row)
+            row = as_index(simd.get(order, at + place))
+            slot = slot_of(tree, node, simd.lane(keys, place), rows, row, staged, place)
             simd.put(found, at + place if leaf else row, simd.get(tree.child, children + slot))
     return True
 

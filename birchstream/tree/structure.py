@@ -23,7 +23,7 @@ from birchstream.tree.arrays import (
 )
 from birchstream.tree.features import Features
 from birchstream.tree.nodes import SOUND, mend
-from birchstream.tree.panels import SLOTS
+from birchstream.tree.panels import SLOTS, aligned
 from birchstream.tree.parallel import take_batch
 from birchstream.tree.routing import Batch
 
@@ -38,7 +38,7 @@ class Structure:
         self.width = width
         self.branching = min(max(branching, 3), SLOTS)
         self.nulls = False
-        self.arrays = allocate(width, self.branching, 64, 4)
+        self.arrays = allocate(width, self.branching, 64, 4, False)
         self._scratch: list[Scratch] = []
 
     def __len__(self) -> int:
@@ -48,11 +48,11 @@ class Structure:
         return in_use(self.arrays, self.nulls)
 
     @classmethod
-    def from_state(cls, used: dict[str, Any], spare: int) -> "Structure":
+    def from_state(cls, used: dict[str, Any], width: int, spare: int) -> "Structure":
         """With room for `spare` more entries."""
-        structure = cls(used["panels"].shape[1], used["child"].shape[1] - 1)
+        structure = cls(width, used["child"].shape[1] - 1)
         structure.arrays = refill(
-            used, len(used["book"]) + spare, len(used["level"]) + 8 + spare // structure.branching
+            used, width, len(used["book"]) + spare, len(used["level"]) + 8 + spare // structure.branching
         )
         structure.nulls = "present" in used
         return structure
@@ -83,6 +83,7 @@ class Structure:
         """Start to keep a weight for each column."""
         if not self.nulls:
             self.nulls = True
+            self.arrays = self.arrays._replace(present=aligned(self.arrays.mean.shape, np.float64))
             self.arrays.present[: len(self)] = self.weights[:, None]
 
     def make_room(self, entries: int) -> None:
@@ -92,7 +93,7 @@ class Structure:
         if entries > len(tree.book) or nodes > len(tree.level):
             entries = max(entries, len(tree.book))
             nodes = max(2 * nodes if nodes > len(tree.level) else len(tree.level), 8 + 3 * entries // self.branching)
-            self.arrays = refill(in_use(tree, self.nulls), entries, nodes)
+            self.arrays = refill(in_use(tree, self.nulls), self.width, entries, nodes)
             self._scratch = []
 
     def mend(self, node: int) -> None:
@@ -112,7 +113,7 @@ class Structure:
     def load(self, features: Features, scale: np.ndarray) -> None:
         """Replace the entries, and the metric."""
         if features.has_nulls:
-            self.nulls = True
+            self.expect_nulls()
         count, cells = len(features), np.s_[: len(features), : self.width]
         self.make_room(count)
         tree = self.arrays

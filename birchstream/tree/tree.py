@@ -187,7 +187,9 @@ class Tree:
         tree._rule = Rule(*state.pop("rule"))
         tree._waiting, tree._waiting_weights = np.array(state.pop("waiting")), np.array(state.pop("waiting_weights"))
         tree._waiting_count, tree.width = tree._waiting.shape
-        tree.structure = Structure.from_state(state, min(tree._waiting_count, tree.max_leaves or _LONGEST_BLOCK) + 64)
+        tree.structure = Structure.from_state(
+            state, tree.width, min(tree._waiting_count, tree.max_leaves or _LONGEST_BLOCK) + 64
+        )
         return tree
 
     def __reduce__(self) -> tuple:

@@ -175,3 +175,44 @@ def test_a_gap_is_filled_from_the_nearest_feature_and_has_no_weight():
     features = fill_gaps(Features.of_rows(np.array([[0, 5.0], [100, 7], [1, np.nan], [99, np.nan]])), np.ones(2))
     assert features.mean[:, 1].tolist() == [5, 7, 5, 7]
     assert features[np.array([0, 3])].whole.mean[0, 1] == 5
+
+
+def wide_groups(width, count=1500):
+    """Rows in 30 groups that lie in the first 20 columns, with faint noise in every column."""
+    random = np.random.default_rng(width)
+    groups, rows = random.integers(30, size=count), random.normal(scale=0.01, size=(count, width))
+    rows[:, :20] += random.normal(scale=5, size=(30, 20))[groups]
+    return rows, groups
+
+
+@pytest.mark.parametrize("missing", ["nothing", "a column", "the last columns"])
+@pytest.mark.parametrize("width", [767, 768, 1301])
+def test_wide_rows_find_their_groups_whatever_the_batches(width, missing):
+    rows, groups = wide_groups(width)
+    if missing != "nothing":
+        rows[600::3, np.s_[100:101] if missing == "a column" else np.s_[20:]] = np.nan
+    settings, weights = {"threshold": 1.0, "branching": 40}, np.ones(len(rows))
+    tree = grown(rows, weights, True, settings)
+    assert_sound(tree)
+    assert_summarises(tree.leaves(), rows, weights)
+    assert sorted(tree.leaves().weight) == sorted(np.bincount(groups))
+    restarted = pickle.loads(pickle.dumps(grown(rows[:1100], weights[:1100], True, settings, size=7)))
+    restarted.add(rows[1100:], nulls=missing != "nothing", threads=2)
+    np.testing.assert_array_equal(restarted.leaves().mean, tree.leaves().mean)
+
+
+def test_folding_tells_indicator_columns_apart():
+    rows = np.eye(2048)[np.tile(np.arange(0, 2048, 64), 50)]
+    assert grown(rows, np.ones(len(rows)), False, {}).leaves().weight.tolist() == [50] * 32
+
+
+def test_a_random_walk_gives_the_same_entries_whatever_the_batches_and_restarts():
+    rows = np.random.default_rng(0).normal(size=(60_000, 4)).cumsum(axis=0)
+    rows[30_000:, 0][::50] = np.nan
+    weights, settings = np.ones(len(rows)), {"max_leaves": 100}
+    whole, interrupted = grown(rows, weights, True, settings), Tree(4, **settings)
+    for piece in np.array_split(rows, 77):
+        interrupted.add(piece, nulls=bool(np.isnan(piece).any()))
+        interrupted = pickle.loads(pickle.dumps(interrupted))
+    assert_summarises(whole.leaves(), rows, weights)
+    np.testing.assert_array_equal(interrupted.leaves().mean, whole.leaves().mean)
