@@ -77,6 +77,9 @@ def shapes(arguments):
     header()
     for count, width in (1_000_000, 1), (1_000_000, 5), (500_000, 27), (100_000, 131), (30_000, 1536), (12_000, 4096):
         run(f"{count:,} x {width:,}", blobs(count, width, 1))
+    for count, width in (100_000, 384), (30_000, 1536), (12_000, 4096):
+        run(f"{count:,} x {width:,}, float32", blobs(count, width, 1).astype(np.float32))
+    run("random walk, 1,000,000 x 6", np.random.default_rng(2).normal(size=(1_000_000, 6)).cumsum(axis=0))
     rows = blobs(1_000_000, 12, 1)
     run("1,000,000 x 12, float32", rows.astype(np.float32))
     run("sorted", rows[np.argsort(rows[:, 0])])

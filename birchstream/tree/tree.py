@@ -28,6 +28,8 @@ _WAITING = 600
 """Blocks shorten until about so many rows wait in each, which costs as much as ending one."""
 _FOLLOWING = 1 / 8
 """A waiting row that needs no search counts as this much of one."""
+_DRIFTING = 0.6
+"""If this share of a block's rows waited and needed no search, the next block's rows all wait, without being routed."""
 _KEPT = 0.7
 """The share of the budget that a rebuild leaves in use."""
 _OPENING_COST = 8.0
@@ -47,6 +49,7 @@ _SAVED = (
     "rebuilds",
     "_block",
     "_block_end",
+    "_drifting",
     "_merge_cost",
     "_merge_reach",
 )
@@ -74,6 +77,7 @@ class Tree:
         self.rows = self.rebuilds = 0
         self._block = self._block_end = _FIRST_BLOCK
         self._merge_cost = self._merge_reach = 0.0
+        self._drifting = False
         self._waiting, self._waiting_weights, self._waiting_count = np.empty((0, width)), np.empty(0), 0
         self._set_rule()
 
@@ -199,7 +203,7 @@ class Tree:
         """Absorb rows of one block, and keep those that no entry accepts for its end."""
         structure, count = self.structure, len(rows)
         entries = np.empty(count, np.int32)
-        if len(structure):
+        if len(structure) and not self._drifting:
             homes, placed = np.empty((2, count), np.int32)
             batch = Batch(rows, weights, structure.nulls, check, homes, placed, entries)
             workers = range(len(shares(count, self.width, threads)) if threads > 1 else 1)
@@ -222,7 +226,7 @@ class Tree:
     def _end_block(self, assignments: Assignments | None = None) -> None:
         structure, count = self.structure, self._waiting_count
         rows, weights = readonly(self._waiting[:count]), readonly(self._waiting_weights[:count])
-        entries, numbers, done, effort = np.empty(count, np.int32), None, 0, float(count)
+        entries, numbers, done, followed = np.empty(count, np.int32), None, 0, 0
         limit = np.iinfo(np.int32).max if self.max_leaves is None else self.max_leaves + 1
         while done < count:
             if len(structure) == len(structure.arrays.book):
@@ -231,7 +235,7 @@ class Tree:
             rest = rows[done:], weights[done:], self._rule, structure.nulls
             taken, followers, node = insert(structure.arrays, *rest, most, structure.scratch().staged, entries[done:])
             structure.mend(node)
-            done, effort = done + taken, effort - followers * (1 - _FOLLOWING)
+            done, followed = done + taken, followed + followers
             if len(structure) == limit:
                 moves = self._rebuild(max(1, int(_KEPT * (limit - 1))))
                 entries[:done] = moves[entries[:done]]
@@ -242,6 +246,8 @@ class Tree:
         self._waiting_count = 0
         self._set_rule(structure.refresh())
         longest = min(_LONGEST_BLOCK, max(1024, _BLOCK_CELLS // self.width))
+        self._drifting = followed > _DRIFTING * (self.rows - self._block_end + self._block)
+        effort = count - followed * (1 - _FOLLOWING)
         pace = min(2.0, max(0.5, ((_WAITING + len(structure) / 20) / (effort + 1)) ** 0.5))
         self._block = max(512, min(longest, self.rows // 8, int(self._block * pace)))
         self._block_end = self.rows + self._block
