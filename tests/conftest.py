@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# Tables are laid out for a pipe, whatever terminal the tests run in.
+os.environ["COLUMNS"] = "120"
+
 
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):

@@ -86,6 +86,8 @@ def _column(values: Any) -> pa.Array | pa.ChunkedArray:
         return pa.chunked_array(values)
     if _is(getattr(values, "dtype", None), "pandas", "SparseDtype"):
         values = values.sparse.to_dense()
+    if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "fiumM":
+        values = values.copy()  # Arrow would share the memory, which the caller may fill again for the next batch.
     try:
         return pa.array(values, from_pandas=True)
     except _NOT_ARROW:

@@ -73,3 +73,11 @@ connectors.batches, connectors.open_source, connectors.open_sink
 assert not {"polars", "duckdb", "kafka", "numba"} & sys.modules.keys()
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("wrap", [lambda buffer: {"x": buffer}, lambda buffer: pd.DataFrame({"x": buffer}, copy=False)])
+def test_a_buffer_that_is_filled_again_changes_no_earlier_table(wrap):
+    buffer = np.arange(3.0)
+    (table,) = batches(wrap(buffer))
+    buffer[:] = 9
+    assert table["x"].to_pylist() == [0, 1, 2]

@@ -169,7 +169,7 @@ def test_rejected_rows_and_counts_add_up(tmp_path, combine):
 
 
 def test_stores_in_warm_up_and_empty_ones_combine(tmp_path, combine):
-    paths = stores(tmp_path, [events(300, 1), events(5, 2), events(1, 3).slice(1)], n_clusters=4)
+    paths = stores(tmp_path, [events(300, 1, seconds=300), events(5, 2), events(1, 3).slice(1)], n_clusters=4)
     Engine(tmp_path / "blank").close()
     both = combine(tmp_path / "blank", *paths)
     assert total(both.clusters()) == both.clusters("2026-03-01", "2026-03-02").rows == 305
