@@ -265,11 +265,17 @@ def _distance(courses: Courses, number: int, exemplar: int) -> float:
 
 @inline
 def _within_noise(courses: Courses, rules: np.void, number: int, exemplar: int) -> bool:
-    variance = courses.planes[number, VARIANCE]
+    """Whether noise explains the state's gap from an exemplar. A measure that is all noise must also be extreme."""
+    planes = courses.planes[number]
+    variance = planes[VARIANCE]
     deviations = rules["noise"] * (1 + math.log(courses.used[0] * variance.shape[1]) / 6) / rules["sensitivity"]
     for measure in range(variance.shape[1]):
         noise = math.sqrt(min(variance[VALUE, measure], variance[CHANGE, measure])) + 1e-6
+        white = variance[TREND, measure] < 2 * _NOISE[TREND] ** 2 * variance[VALUE, measure]
         for view in range(VIEWS):
+            off = abs(planes[STATE, view, measure] - planes[MEAN, view, measure])
+            if white and off < 2 * deviations * math.sqrt(variance[view, measure]):
+                continue
             if abs(_gap(courses, number, exemplar, view, measure)) > deviations * noise * _NOISE[view]:
                 return False
     return True

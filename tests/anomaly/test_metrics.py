@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from birchstream import Engine
 from tests.anomaly.streams import during, hour_of, hours, metrics, rows_of, watch, where
+from tests.streams import table
 
 
 @pytest.fixture
@@ -104,3 +106,11 @@ def test_a_short_stream_need_not_wait_for_a_thousand_rows(random):
     data = metrics(random, 2)
     data["disk"][400:410] += 30
     assert [alert["first_row"] for alert in watch(data, batch=50).alerts] == [400]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_metric_that_is_only_noise_raises_nothing(seed, width):
+    engine = Engine(n_clusters=1, max_leaves=200)
+    engine.ingest(table(np.random.default_rng(seed).normal(size=(15_000, width)), np.arange(15_000) * 60))
+    assert len(engine.anomalies()) == 0
