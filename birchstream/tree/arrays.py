@@ -68,8 +68,8 @@ class Scratch(NamedTuple):
 
 
 def routed_width(width: int) -> int:
-    """The columns of the routing copy. Rows much wider than `FOLDED` are folded into so many: a count sketch."""
-    return FOLDED if 2 * width >= 3 * FOLDED else width
+    """The columns of the routing copy. Rows of twice `FOLDED` or more are folded into so many: a count sketch."""
+    return FOLDED if width >= 2 * FOLDED else width
 
 
 def panels_in_node(branching: int) -> int:

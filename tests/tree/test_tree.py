@@ -186,7 +186,7 @@ def wide_groups(width, count=1500):
 
 
 @pytest.mark.parametrize("missing", ["nothing", "a column", "the last columns"])
-@pytest.mark.parametrize("width", [767, 768, 1301])
+@pytest.mark.parametrize("width", [1023, 1024, 1301])
 def test_wide_rows_find_their_groups_whatever_the_batches(width, missing):
     rows, groups = wide_groups(width)
     if missing != "nothing":
