@@ -10,7 +10,7 @@ from birchstream import macro
 from birchstream.history.columns import feature_columns, features_of, numbers
 from birchstream.history.notes import Notes
 from birchstream.history.summary import Summary
-from birchstream.history.thinning import Thinning, rounded, thinned_labels
+from birchstream.history.thinning import Thinning, round_off, thinned_labels
 from birchstream.history.value_counts import ALL, EXACT
 from birchstream.store.parts import Part
 from birchstream.store.schema import TIME
@@ -96,10 +96,9 @@ class Frames:
             seeds[aged] = pools._thinned(seeds, aged, thinning.live)
             pools.cell[aged] = NO_CELL
         kept, labels = np.unique(seeds, return_inverse=True)
-        features = pools.features.pooled(labels)
-        if thinning and aged.any():
-            short = rounded(features[aged[kept]], thinning.bits)
-            features.mean[aged[kept]], features.ssd[aged[kept]] = short.mean, short.ssd
+        features = pools.features.pooled(labels) if len(crowded) or aged.any() else pools.features
+        if thinning:
+            round_off(features, np.flatnonzero(aged[kept]), thinning.bits)
         notes = self.notes.pooled(labels[cells], len(kept), EXACT, 1)
         return Frames(pools.start[kept], pools.end[kept], pools.cell[kept], features, notes)
 
@@ -132,7 +131,9 @@ class Frames:
     def _thinned(self, seeds: np.ndarray, chosen: np.ndarray, live: Summary) -> np.ndarray:
         """For each `chosen` feature, one that it is to be pooled with. Those of the same `seeds` stay together."""
         places, labels = np.unique(seeds[chosen], return_inverse=True)
-        features = self.features[chosen].pooled(labels)
+        all_labels = np.full(len(self), -1)
+        all_labels[chosen] = labels
+        features = self.features.pooled(all_labels)
         edges = np.flatnonzero(np.r_[True, _differs(self.start[places]), True])
         rows = np.add.reduceat(features.weight, edges[:-1]) / live.unit
         budgets = np.clip(np.maximum(np.sqrt(rows), rows / _ROWS_A_FEATURE), 4, BUDGET)

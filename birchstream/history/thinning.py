@@ -12,6 +12,7 @@ from birchstream.tree.panels import squared_distance
 
 _FINE_BITS = 24
 _COARSE_BITS = 2
+_CACHED_CELLS = 2**13
 
 
 class Thinning(NamedTuple):
@@ -24,7 +25,7 @@ class Thinning(NamedTuple):
     def of(cls, live: Summary, encoder: Encoder) -> "Thinning":
         """A key's slots only steer rows, and its shares come from the notes, so they need little."""
         bits = [_COARSE_BITS if column.role in ("category", "text") else _FINE_BITS for column in encoder.columns]
-        return cls(live, np.repeat(bits, [column.size for column in encoder.columns]))
+        return cls(live, np.repeat(np.array(bits, np.int32), [column.size for column in encoder.columns]))
 
 
 def thinned_labels(
@@ -48,18 +49,19 @@ def thinned_labels(
     return labels
 
 
-def rounded(features: Features, bits: np.ndarray) -> Features:
-    """With each slot's mean kept to so many `bits` below its standard deviation, and its variance to as many.
+def round_off(features: Features, which: np.ndarray, bits: np.ndarray) -> None:
+    """In some features, keep each slot's mean to so many `bits` below its deviation, and its variance to as many.
 
     The zeros that this leaves are what compresses. A mean without spread stays as it is.
     """
-    step = np.ldexp(1.0, np.frexp(np.sqrt(features.variance))[1] - 1 - bits)
-    worth = (features.ssd > 0) & (step > np.abs(features.mean) * 2.0**-52)
-    mean = np.where(worth, np.rint(features.mean / np.where(worth, step, 1.0)) * step, features.mean)
-    fraction, exponent = np.frexp(features.ssd)
-    return Features(
-        features.weight, mean, np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits), features.present
-    )
+    at_once = 1 + _CACHED_CELLS // features.width
+    for places in (which[start : start + at_once] for start in range(0, len(which), at_once)):
+        some = features[places]
+        step = np.ldexp(1.0, np.frexp(np.sqrt(some.variance))[1] - 1 - bits)
+        worth = (some.ssd > 0) & (step > np.abs(some.mean) * 2.0**-52)
+        features.mean[places] = np.where(worth, np.rint(some.mean / np.where(worth, step, 1.0)) * step, some.mean)
+        fraction, exponent = np.frexp(some.ssd)
+        features.ssd[places] = np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits)
 
 
 @kernel
