@@ -215,7 +215,7 @@ class Engine(Queries):
 
         def judge_and_record() -> None:
             # 2. Judge each row against the frozen baseline, and label it by the last refresh.
-            verdict = model.judge(batch, readings, results.cluster, threads)
+            verdict = model.judge(batch, results.cluster, threads)
             results.score[:], results.group[:] = verdict.score, verdict.group
             self._state.alerts = self._state.alerts + verdict.alerts
             # 4. Record it in the frame of its event time.

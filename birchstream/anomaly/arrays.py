@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from birchstream.anomaly.ticks import TICKS
+from birchstream.tree.panels import aligned, padded
 
 STREAM, FLAGGED, FIRST_KEY = range(3)
 """Key numbers. The stream's series is number 0 too."""
@@ -47,9 +48,10 @@ SERIES = record(
 )
 """`count` and `rows` are this tick's rows and their weight, from `first` to `last`. A tick usually has `level` rows,
 and at this hour from `low` to `high`. While watch number `lead` rises, its rows belong to `group`."""
-MOMENT = record("stirred", "mean variance gain nulls known count gaps squares pull")
-"""A measure in a series. Its usual course rests on `known` rows; the last four fields are sums over this tick.
-It is `stirred` while any of its watches has evidence."""
+MEAN, VARIANCE, GAIN, NULLS, KNOWN, STIRRED, NULLS_STIRRED, DOUBT, NULLS_DOUBT, COUNT, GAPS, SQUARES, PULL = range(13)
+"""The planes of a series' `moments`, with a column for each measure. Its usual course rests on `KNOWN` rows, and the
+last four are sums over this tick. A mean is `STIRRED` while its watches have evidence, and `DOUBT` is then the share of
+a tick that is not learned. So it is with nulls."""
 WATCH = record(
     "state onset onset_row onset_time rise rise_row rise_time rise_last past_tick",
     "sum peak limit past rows ticks observed expected peak_rows peak_ticks peak_observed peak_expected",
@@ -100,7 +102,7 @@ class Arrays(NamedTuple):
             np.zeros(_CANDIDATES, CANDIDATE),
             np.zeros(most, np.int64),
             np.zeros(most, SERIES),
-            np.zeros((most, measures), MOMENT),
+            aligned((most, PULL + 1, padded(measures)), np.float64),
             np.zeros((most, watches), WATCH),
             np.zeros((most, DAY_HOURS + WEEK_HOURS), np.float32),
             np.zeros((most, COMPANIONS, FIRST_KEY + keys), np.int16),

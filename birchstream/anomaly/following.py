@@ -26,11 +26,11 @@ def follow(
 ) -> int:
     """Follow the rows from `start` on, and stop early when signals have begun or ended. Returns the next row.
 
-    `rows` has their encoded values, the slots of the measures, the measures in the user's units, the keys, the flags,
-    the weights and the times. `out` gets each row's series, its strangeness in them, and its group. With no rows,
-    time passes up to `until`. A stream of events has no `courses`, and then their code is not even compiled.
+    `rows` has their measures as they are encoded and in the user's units, the keys, the flags, the weights and the
+    times. `out` gets each row's series, its strangeness in them, and its group. With no rows, time passes up to
+    `until`. A stream of events has no `courses`, and then their code is not even compiled.
     """
-    values, slots, raw, keys, flags, weights, times = rows
+    values, raw, keys, flags, weights, times = rows
     found, context, group = out
     tally, ticks = arrays.tally[0], arrays.ticks[0]
     for row in range(start, max(len(times), 1)):
@@ -57,7 +57,7 @@ def follow(
             series = arrays.series[number]
             scene = Scene(rules[0], tally, ticks, arrays.series[at.STREAM], arrays.keys[key], series)
             _count(scene, arrays.companions[number], ours, time, weight)
-            furthest = means.add_row(arrays.moments[number], values[row], slots) / _USUAL_REACH
+            furthest = means.add_row(arrays.moments[number], values, row) / _USUAL_REACH
             if courses is not None and key == tally["reporter"] and _has_course(courses, series):
                 strangeness = _judge_course(scene, arrays.watches[number, at.COURSE], courses, raw[row], time)
             elif tally["reporter"] == NOBODY and key >= at.FIRST_KEY:
@@ -160,9 +160,8 @@ def _close_tick(arrays: Arrays, rules: np.void) -> None:
         series = arrays.series[number]
         if hour != tally["hour"]:
             rates.turn_hour(series, arrays.cycles[number], ticks["length"], tally["hour"], hour)
-        for measure in range(arrays.moments.shape[1] if series["count"] else 0):
-            moment = arrays.moments[number, measure]
-            moment["count"] = moment["gaps"] = moment["squares"] = moment["pull"] = 0.0
+        if series["count"]:
+            means.clear(arrays.moments[number], as_index(at.COUNT))
         series["count"], series["rows"], series["trigger"] = 0, 0.0, 2 * max(series["level"], series["high"]) + 2
         places.retire_if_spare(arrays, number)
     tally["hour"] = hour

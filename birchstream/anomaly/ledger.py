@@ -157,8 +157,8 @@ class Ledger:
         slot = (signal.hash - 1) // 2
         if not signal.middle or signal.middle[measure := self.tracker.slots.tolist().index(slot)] is None:
             return False
-        moment, upwards = self.tracker.arrays.moments[at.STREAM, measure], signal.hash % 2 == 0
-        crept = (moment["mean"] - flags.baseline.average[slot]) * moment["gain"]
+        moment, upwards = self.tracker.arrays.moments[at.STREAM, :, measure], signal.hash % 2 == 0
+        crept = (moment[at.MEAN] - flags.baseline.average[slot]) * moment[at.GAIN]
         return bool((crept if upwards else -crept) > 1 and abs(signal.place[measure]) < 3)
 
     def _place(self, signal: Signal, rules: Rules, now: int) -> list[Group]:

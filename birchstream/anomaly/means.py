@@ -4,9 +4,12 @@ import math
 
 import numpy as np
 
+from birchstream._kernels import simd
 from birchstream._kernels.jit import inline
+from birchstream._kernels.simd import WIDE_LANES
 from birchstream.anomaly import arrays as at
 from birchstream.anomaly import watches
+from birchstream.anomaly.scoring import values_of
 from birchstream.anomaly.watches import MEMORY, Scene
 
 FEWEST = 16
@@ -21,63 +24,113 @@ _ALIKE = 4.0
 
 
 @inline
-def add_row(moments: np.ndarray, values: np.ndarray, slots: np.ndarray) -> float:
+def add_row(moments: np.ndarray, values: np.ndarray, row: int) -> float:
     """Add a row to its series' sums. Returns how many deviations its furthest measure is from the usual."""
-    furthest = 0.0
-    for measure in range(len(slots)):
-        moment, value = moments[measure], values[slots[measure]]
-        if not math.isnan(value):
-            if moment["known"] + moment["count"] == 0:
-                moment["mean"] = value
-            gap = value - moment["mean"]
-            pull = gap * moment["gain"]
-            moment["count"] += 1
-            moment["gaps"] += gap
-            moment["squares"] += gap * gap
-            moment["pull"] += min(max(pull, -FURTHEST), FURTHEST)
-            furthest = max(furthest, abs(pull))
-    return furthest
+    lowest = simd.splat(0.0)
+    for column in range(0, values.shape[1], WIDE_LANES):
+        value, count = values_of(values, row, column), _get(moments, at.COUNT, column)
+        present, first = value == value, _get(moments, at.KNOWN, column) + count == 0.0
+        mean = simd.where(present & first, value, _get(moments, at.MEAN, column))
+        gap = simd.where(present, value - mean, 0.0)
+        pull = gap * _get(moments, at.GAIN, column)
+        bounded = simd.minimum(simd.maximum(pull, -FURTHEST), FURTHEST)
+        _put(moments, at.MEAN, column, mean)
+        _put(moments, at.COUNT, column, simd.where(present, count + 1.0, count))
+        _put(moments, at.GAPS, column, _get(moments, at.GAPS, column) + gap)
+        _put(moments, at.SQUARES, column, _get(moments, at.SQUARES, column) + gap * gap)
+        _put(moments, at.PULL, column, _get(moments, at.PULL, column) + bounded)
+        lowest = simd.minimum(simd.minimum(pull, 0.0 - pull), lowest)
+    return float(-simd.least(lowest))
 
 
 @inline
 def judge_measures(scene: Scene, moments: np.ndarray, ours: np.ndarray, pools: np.ndarray, means: bool) -> None:
     """Weigh the last tick in each measure's watches, then learn it. Without `means`, only nulls are judged."""
-    series, count = scene.series, float(scene.series["count"])
-    for measure in range(len(moments)):
-        moment, first = moments[measure], at.MEASURES + 4 * measure
-        present, nulls, trust = moment["count"], count - moment["count"], 1.0
-        moved = means and abs(moment["pull"]) > present * scene.rules["shift"] / 2
-        if moved or nulls or moment["nulls"] > 0.5 or moment["stirred"]:  # Else the watches need not even be read.
-            _weigh(scene, moment, ours, pools, first, means)
-            trust = watches.doubt(scene, ours[first + at.EMPTIES], ours[first + at.FILLS])
-        if count and (nulls or moment["nulls"]):
-            moment["nulls"] += (nulls / count - moment["nulls"]) * trust * max(count / series["seen"], 1 / MEMORY)
-        trust = watches.doubt(scene, ours[first + at.RISE], ours[first + at.FALL]) if moment["stirred"] else 1.0
-        if present and trust:
-            moment["known"] = min(moment["known"] + present * trust, MEMORY * max(series["level"], present, 1.0))
-            rate = trust / moment["known"]
-            gaps = moment["pull"] / moment["gain"] if moment["gain"] else moment["gaps"]
-            step = trust * gaps / min(moment["known"], _TRACKING * max(series["level"], present, 1.0))
-            moment["mean"] += step
-            moment["variance"] += rate * (moment["squares"] - present * moment["variance"] - gaps * step)
-            if moment["known"] >= FEWEST:
-                moment["gain"] = 1 / math.sqrt(max(moment["variance"], (1e-13 * moment["mean"]) ** 2, 1e-250))
+    measures, count = (len(ours) - at.MEASURES) // 4, float(scene.series["count"])
+    for column in range(0, measures, WIDE_LANES):
+        # Most measures are at rest, and their watches need not even be read.
+        present, pull = _get(moments, at.COUNT, column), _get(moments, at.PULL, column)
+        moved = simd.mask_bits(simd.maximum(pull, 0.0 - pull) > present * scene.rules["shift"] * 0.5) * means
+        moved |= simd.mask_bits(_get(moments, at.STIRRED, column) > 0.0)
+        gappy = simd.mask_bits((present != count) | (_get(moments, at.NULLS, column) > 0.5))
+        gappy |= simd.mask_bits(_get(moments, at.NULLS_STIRRED, column) > 0.0)
+        for lane in range(min(WIDE_LANES, measures - column) if moved | gappy else 0):
+            if moved >> lane & 1:
+                _weigh_mean(scene, moments, column + lane, ours, pools, means)
+            if gappy >> lane & 1:
+                _weigh_nulls(scene, moments, column + lane, ours, pools)
+    for column in range(0, measures if count else 0, WIDE_LANES):
+        _learn(scene.series, moments, column)
 
 
 @inline
-def _weigh(scene: Scene, moment: np.void, ours: np.ndarray, pools: np.ndarray, first: int, means: bool) -> None:
-    """Weigh a measure in its four watches, which begin at number `first`."""
-    count, present, shift = float(scene.series["count"]), moment["count"], scene.rules["shift"]
-    pull, rows, nulls = moment["pull"] / max(present, 1.0), min(present, _ALIKE) * means, count - present
+def clear(moments: np.ndarray, first_plane: int) -> None:
+    for place in range(first_plane * moments.shape[1], moments.size, WIDE_LANES):
+        simd.store(moments, place, simd.splat(0.0))
+
+
+@inline
+def _get(moments: np.ndarray, plane: int, column: int) -> simd.Vector:
+    return simd.load(moments, plane * moments.shape[1] + column)
+
+
+@inline
+def _put(moments: np.ndarray, plane: int, column: int, vector: simd.Vector) -> None:
+    simd.store(moments, plane * moments.shape[1] + column, vector)
+
+
+@inline
+def _learn(series: np.void, moments: np.ndarray, column: int) -> None:
+    """Let the usual course of eight measures follow a tick that had rows."""
+    count, one = simd.splat(float(series["count"])), simd.splat(1.0)
+    present, nulls = _get(moments, at.COUNT, column), _get(moments, at.NULLS, column)
+    trust, pace = one - _get(moments, at.NULLS_DOUBT, column), max(series["count"] / series["seen"], 1 / MEMORY)
+    _put(moments, at.NULLS, column, nulls + ((count - present) / count - nulls) * trust * pace)
+    trust, level = one - _get(moments, at.DOUBT, column), simd.maximum(present, max(series["level"], 1.0))
+    learning, known = present * trust > 0.0, _get(moments, at.KNOWN, column)
+    known = simd.where(learning, simd.minimum(known + present * trust, MEMORY * level), known)
+    mean, variance = _get(moments, at.MEAN, column), _get(moments, at.VARIANCE, column)
+    gain = _get(moments, at.GAIN, column)
+    gaps = simd.where(gain > 0.0, _get(moments, at.PULL, column) / gain, _get(moments, at.GAPS, column))
+    step = trust * gaps / simd.minimum(known, _TRACKING * level)
+    widened = trust / known * (_get(moments, at.SQUARES, column) - present * variance - gaps * step)
+    mean, variance = simd.where(learning, mean + step, mean), simd.where(learning, variance + widened, variance)
+    least = simd.maximum((1e-13 * mean) * (1e-13 * mean), 1e-250)
+    gain = simd.where(learning & (known >= FEWEST), one / simd.sqrt(simd.maximum(variance, least)), gain)
+    _put(moments, at.KNOWN, column, known)
+    _put(moments, at.MEAN, column, mean)
+    _put(moments, at.VARIANCE, column, variance)
+    _put(moments, at.GAIN, column, gain)
+
+
+@inline
+def _weigh_mean(
+    scene: Scene, moments: np.ndarray, measure: int, ours: np.ndarray, pools: np.ndarray, means: bool
+) -> None:
+    first, present, shift = at.MEASURES + 4 * measure + at.RISE, moments[at.COUNT, measure], scene.rules["shift"]
+    pull, rows = moments[at.PULL, measure] / max(present, 1.0), min(present, _ALIKE) * means
     for side in range(2):
-        step, which = rows * shift * ((1 - 2 * side) * pull - shift / 2), first + at.RISE + side
-        watches.weigh(scene, ours[which], pools[which], which, step, moment["gaps"], present)
-        odd, share = (present, 1 - moment["nulls"]) if side else (nulls, moment["nulls"])
-        step, which = -1.0, first + at.EMPTIES + side
+        step, which = rows * shift * ((1 - 2 * side) * pull - shift / 2), first + side
+        watches.weigh(scene, ours[which], pools[which], which, step, moments[at.GAPS, measure], present)
+    moments[at.STIRRED, measure], moments[at.DOUBT, measure] = _unrest(scene, ours[first], ours[first + 1])
+
+
+@inline
+def _weigh_nulls(scene: Scene, moments: np.ndarray, measure: int, ours: np.ndarray, pools: np.ndarray) -> None:
+    first, count = at.MEASURES + 4 * measure + at.EMPTIES, float(scene.series["count"])
+    present, usual = moments[at.COUNT, measure], moments[at.NULLS, measure]
+    for side in range(2):
+        odd, share = (present, 1 - usual) if side else (count - present, usual)
+        step, which = -1.0, first + side
         if share < 0.5 and (odd > 0 or ours[which]["sum"] > 0) and scene.series["seen"] > count + FEWEST:
             step = odd * math.log(_ODDS) - count * math.log(1 + max(share, 0.01) * (_ODDS - 1))
             step *= min(1.0, 4 * _ALIKE / max(count, 1.0))
-        watches.weigh(scene, ours[which], pools[which], which, step, nulls, count)
-    moment["stirred"] = 0
-    for which in range(first, first + 4):
-        moment["stirred"] |= ours[which]["sum"] > 0 or ours[which]["state"] != at.CALM
+        watches.weigh(scene, ours[which], pools[which], which, step, count - present, count)
+    moments[at.NULLS_STIRRED, measure], moments[at.NULLS_DOUBT, measure] = _unrest(scene, ours[first], ours[first + 1])
+
+
+@inline
+def _unrest(scene: Scene, up: np.void, down: np.void) -> tuple[float, float]:
+    """Whether either watch has evidence, and the share of a tick that is not to be learned."""
+    stirred = up["sum"] > 0 or down["sum"] > 0 or up["state"] != at.CALM or down["state"] != at.CALM
+    return 1.0 if stirred else 0.0, 1 - watches.doubt(scene, up, down)

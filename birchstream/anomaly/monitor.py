@@ -97,14 +97,15 @@ class Monitor:
         """The rows' scores against the baseline alone, with no other effect."""
         return self.baseline.score(rows, nulls=nulls, threads=threads)
 
-    def learn(self, batch: Batch, clock: np.ndarray) -> None:
+    def learn(self, batch: Batch) -> None:
         """Take the stream's first rows, which raise no signal."""
         tracker, earliest = self._tracker, np.sort(batch.times[:15])
         tracker.tally["rows"] = 0
-        tracker.start(batch.times, batch.keys.T, batch.weights, tracker.raw(batch), int(earliest[len(earliest) // 2]))
+        _, raw = tracker.measured(batch)
+        tracker.start(batch.times, batch.keys.T, batch.weights, raw, int(earliest[len(earliest) // 2]))
         self._follow(batch, self._flags.of(batch.values, batch.nulls), self.rules._replace(sensitivity=1e-300))
 
-    def judge(self, batch: Batch, clock: np.ndarray, *, threads: int = 1, along: Along | None = None) -> Verdict:
+    def judge(self, batch: Batch, *, threads: int = 1, along: Along | None = None) -> Verdict:
         """Score and group the stream's next rows, at most `horizon()` of them."""
         if len(batch) > self.horizon():
             raise ValueError(f"{len(batch)} rows are more than the horizon of {self.horizon()}.")
@@ -217,14 +218,14 @@ class Monitor:
     def _rows(self, values: np.ndarray, raw: np.ndarray, *more: np.ndarray) -> tuple:
         keys, flags, weights, times = more
         keys, times = readonly(keys, np.int64), readonly(times, np.int64)
-        return readonly(values), self._tracker.slots, raw, keys, flags, readonly(weights), times
+        return readonly(values), readonly(raw), keys, flags, readonly(weights), times
 
     def _outputs(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return np.empty((count, len(self._tracker.keys)), np.int16), np.empty(count), np.empty(count, np.int64)
 
     def _follow(self, batch: Batch, flags: np.ndarray, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
         """Take rows through their series, and return how strange each is there, and its group."""
-        tracker, ledger, raw = self._tracker, self._ledger, self._tracker.raw(batch)
+        tracker, ledger, (values, raw) = self._tracker, self._ledger, self._tracker.measured(batch)
         first = int(tracker.tally["rows"])
         found, context, group = out = self._outputs(len(batch))
         done = 0 if tracker.ticks["length"] else tracker.wait(batch, raw)
@@ -233,7 +234,7 @@ class Monitor:
             flags = np.zeros_like(flags)  # A course sees all that a flag would.
             if not len(tracker.courses.facts):
                 tracker.start_courses(raw[:1])
-        rows = self._rows(batch.values, raw, batch.keys, flags, batch.weights, batch.times)
+        rows = self._rows(values, raw, batch.keys, flags, batch.weights, batch.times)
         piece = ledger.recent.add(batch, first, flags)
         while done < len(batch):
             start, births = done, tracker.tally["births"]
@@ -248,7 +249,7 @@ class Monitor:
             elif tracker.tally["news"] == at.BEFORE_ROW:
                 ledger.hear(rules, int(batch.times[done]), self._flags)
         for recorder in self._recorders:
-            recorder.add((raw, *(rows[part] for part in (3, 5, 6))), found)
+            recorder.add((raw, *(rows[part] for part in (2, 4, 5))), found)
         return context, group
 
     def _check_tick(self) -> None:

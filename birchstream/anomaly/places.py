@@ -4,6 +4,7 @@ import numpy as np
 
 from birchstream._kernels.jit import as_index, helper, inline
 from birchstream.anomaly import arrays as at
+from birchstream.anomaly import means
 from birchstream.anomaly.arrays import NOBODY, OPEN_ENDED, WAYS, Arrays
 
 _PROMOTED = 8
@@ -56,8 +57,7 @@ def _admit(arrays: Arrays, key: int, value: int, first: int, carried: float, fir
         tally["series"] += 1
     blank = WAYS - 1  # The stream has the first places to itself.
     arrays.series[number] = arrays.series[blank]
-    for each in range(arrays.moments.shape[1]):
-        arrays.moments[number, each] = arrays.moments[blank, 0]
+    means.clear(arrays.moments[number], as_index(0))
     for each in range(arrays.watches.shape[1]):
         arrays.watches[number, each] = arrays.watches[blank, 0]
     for each in range(arrays.cycles.shape[1]):

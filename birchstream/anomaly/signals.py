@@ -178,17 +178,17 @@ def _rate(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> 
 
 def _measure(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> None:
     measure, kind = divmod(signal.watch - at.MEASURES, 4)
-    column, moment = tracker.measures[measure], tracker.arrays.moments[signal.series, measure]
+    column, moment = tracker.measures[measure], tracker.arrays.moments[signal.series, :, measure]
     rows, mean = watch["peak_expected"], watch["peak_observed"] / watch["peak_expected"]
     if kind >= at.EMPTIES:
-        usual = float(min(max(moment["nulls"], 0.0), 1.0))
+        usual = float(min(max(moment[at.NULLS], 0.0), 1.0))
         signal.evidence = _surprise(mean * rows, usual * rows) + _surprise((1 - mean) * rows, (1 - usual) * rows)
         signal.reasons = [_reason(column.name, "nulls", mean, usual, math.sqrt(2 * max(signal.evidence, 0)))]
         return
-    gain = tracker.arrays.moments[at.STREAM, measure]["gain"]
+    gain = tracker.arrays.moments[at.STREAM, at.GAIN, measure]
     signal.evidence = float(rows * min(abs(mean * gain), _STRONGEST) ** 2 / 2)
-    value, usual = column.restore(moment["mean"] + np.array([mean, 0.0]))
-    signal.reasons = [_reason(column.name, "value", value, usual, mean * moment["gain"])]
+    value, usual = column.restore(moment[at.MEAN] + np.array([mean, 0.0]))
+    signal.reasons = [_reason(column.name, "value", value, usual, mean * moment[at.GAIN])]
 
 
 def _course(tracker: Tracker, signal: Signal, series: np.void, watch: np.void) -> None:
@@ -206,10 +206,11 @@ def _compare_flagged(tracker: Tracker, signal: Signal) -> None:
     """Give as reasons the measures in which flagged rows are far from the other rows with the same keys."""
     arrays, middle = tracker.arrays, np.array(signal.middle, float)
     like = [item["series"] for item in signal.telling() if arrays.series[item["series"]]["level"] > RARE / 4]
-    moments = arrays.moments[next((each for each in like if arrays.moments[each]["gain"].any()), at.STREAM)]
-    means = moments["mean"] + np.where(moments["known"], 0, moments["gaps"] / np.maximum(moments["count"], 1))
-    z, whole = np.nan_to_num(np.abs(middle - means) * moments["gain"]), arrays.moments[at.STREAM]
-    signal.place, signal.reasons = np.nan_to_num((middle - whole["mean"]) * whole["gain"]).tolist(), []
+    planes = arrays.moments[:, :, : len(middle)]
+    moments = planes[next((each for each in like if planes[each, at.GAIN].any()), at.STREAM)]
+    means = moments[at.MEAN] + np.where(moments[at.KNOWN], 0, moments[at.GAPS] / np.maximum(moments[at.COUNT], 1))
+    z, whole = np.nan_to_num(np.abs(middle - means) * moments[at.GAIN]), planes[at.STREAM]
+    signal.place, signal.reasons = np.nan_to_num((middle - whole[at.MEAN]) * whole[at.GAIN]).tolist(), []
     telling = ((z > 4) | (tracker.slots == (signal.hash - 1) // 2)) & ~np.isnan(middle)
     for measure in np.flatnonzero(telling)[np.argsort(-z[telling], kind="stable")][:MOST_REASONS].tolist():
         column = tracker.measures[measure]

@@ -32,6 +32,7 @@ class Tracker:
         self.measures = encoder.measures[:MOST_MEASURES]
         self.slots = np.array([column.start for column in self.measures], np.int64)
         self._bends = np.array([(column.knee, column.origin) for column in self.measures], float).reshape(-1, 2)
+        self._all_slots, self._bent = self.slots.tolist() == list(range(encoder.width)), self._bends[:, 0].any()
         self.arrays = Arrays.empty(len(encoder.keys), len(self.measures), most)
         self.arrays.keys["salt"] = [zlib.crc32(ascii(name).encode()) for name in self.keys]
         self.tally, self.ticks = self.arrays.tally[0], self.arrays.ticks[0]
@@ -76,11 +77,12 @@ class Tracker:
     def active_courses(self) -> Courses | None:
         return self.courses if len(self.courses.facts) else None
 
-    def raw(self, batch: Batch) -> np.ndarray:
-        """The rows' measures in the user's units."""
-        raw = np.empty((len(batch), len(self.slots)))
-        _restore(readonly(batch.values), self.slots, self._bends, raw)
-        return raw
+    def measured(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' measures as they are encoded, and in the user's units. Neither is a copy unless it must be."""
+        values = raw = readonly(batch.values if self._all_slots else batch.values.take(self.slots, axis=1))
+        if self._bent:
+            _restore(values, self._bends, raw := np.empty(values.shape))
+        return values, readonly(raw)
 
     def name_newborns(self, batch: Batch, first: int, start: int) -> None:
         """Name the series that began at row `start` or later of a batch, which begins with row number `first`."""
@@ -103,11 +105,11 @@ class Tracker:
             elif which < at.COURSE:
                 series["level"] = watch["peak_observed"] / watch["peak_ticks"]
             elif kind < at.EMPTIES:
-                moment = self.arrays.moments[number, measure]
-                moment["mean"] += watch["peak_observed"] / watch["peak_expected"]
-                moment["known"] = FEWEST
+                moment = self.arrays.moments[number, :, measure]
+                moment[at.MEAN] += watch["peak_observed"] / watch["peak_expected"]
+                moment[at.KNOWN] = FEWEST
             else:
-                self.arrays.moments[number, measure]["nulls"] = watch["peak_observed"] / watch["peak_expected"]
+                self.arrays.moments[number, at.NULLS, measure] = watch["peak_observed"] / watch["peak_expected"]
         watch["state"] = at.CALM
         watch["sum"] = watch["peak"] = 0.0
         series["signals"] -= 1
@@ -179,7 +181,7 @@ class Tracker:
         for before, column in enumerate(old.measures):
             if (encoding := (column.name, column.knee, column.origin)) in encodings:
                 now = encodings.index(encoding)
-                ours.moments[used, now] = theirs.moments[used, before]
+                ours.moments[used, :, now] = theirs.moments[used, :, before]
                 watches |= {at.MEASURES + 4 * before + kind: at.MEASURES + 4 * now + kind for kind in range(4)}
         self.tally["reporter"] = keys.get(old.tally["reporter"], NOBODY)
         if [column.name for column in old.measures] == [column.name for column in self.measures]:
@@ -216,11 +218,11 @@ class Tracker:
 
 
 @kernel
-def _restore(values: np.ndarray, slots: np.ndarray, bends: np.ndarray, raw: np.ndarray) -> None:
+def _restore(values: np.ndarray, bends: np.ndarray, raw: np.ndarray) -> None:
     """As `Column.restore`, for all measures at once."""
     for row in range(len(values)):
-        for measure in range(len(slots)):
-            value = values[row, slots[measure]]
+        for measure in range(len(bends)):
+            value = values[row, measure]
             if bends[measure, 0]:
                 grown = math.exp(value)
                 value = bends[measure, 1] + bends[measure, 0] * (grown - 1 / grown) / 2

@@ -10,7 +10,7 @@ from birchstream.store.parts import Checkpoint
 if TYPE_CHECKING:
     from birchstream.encoding import Encoder
 
-CACHE_VERSION = [2, 2]
+CACHE_VERSION = [2, 3]
 """Of the tree's arrays, and of the monitor's. Raise one when they change, and stores will rebuild their caches."""
 
 

@@ -78,7 +78,7 @@ class Model:
         schedule = Schedule.of(options.refresh_every, timed)
         model = cls(options, encoder, clock, monitor, leaves, Lineage(), schedule, unit, [clock.now] * 2, 0, 0)
         readings = model.read_clock(batch)
-        monitor.learn(batch, readings.now)
+        monitor.learn(batch)
         model.absorb(batch, readings)
         return model, model.record(batch, np.full(len(batch), NO_CELL))
 
@@ -96,7 +96,7 @@ class Model:
         due = self.schedule.rows_until_due(self.rows, clock)
         return Stretch(len(clock), False) if due is None else Stretch(due, True)
 
-    def judge(self, batch: Batch, readings: Readings, labels: np.ndarray, threads: int) -> Verdict:
+    def judge(self, batch: Batch, labels: np.ndarray, threads: int) -> Verdict:
         """Score and group the rows, and write their clusters' ids into `labels`."""
         clusters = self.lineage.latest
         assert clusters is not None
@@ -106,7 +106,7 @@ class Model:
         def label(rows: slice, values: np.ndarray, cells: np.ndarray) -> None:
             labels[rows] = self._labeller[2](values, batch.nulls, cells)
 
-        return self.monitor.judge(batch, readings.now, threads=threads, along=label)
+        return self.monitor.judge(batch, threads=threads, along=label)
 
     def absorb(self, batch: Batch, readings: Readings) -> None:
         self.leaves.absorb(batch, readings.firm, self.rows)

@@ -111,7 +111,7 @@ class Driven:
         self.leaves, self.rows = fill_gaps(leaves, self.scale), len(batch)
         self.monitor = Monitor(self.encoder, timed=True)
         self.monitor.calibrate(self.leaves, self.scale, self.rows)
-        self.monitor.learn(batch, batch.times)
+        self.monitor.learn(batch)
 
     def batch(self, data):
         encoded = self.encoder.encode(as_table(data))
@@ -121,7 +121,7 @@ class Driven:
         batch, alerts = self.batch(data), []
         while len(batch):
             some = batch.between(0, self.monitor.horizon())
-            alerts += self.monitor.judge(some, some.times).alerts
+            alerts += self.monitor.judge(some).alerts
             batch, self.rows = batch.between(len(some), len(batch)), self.rows + len(some)
             if not self.monitor.horizon():
                 self.monitor.calibrate(self.leaves, self.scale, self.rows)
