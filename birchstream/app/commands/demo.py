@@ -49,7 +49,7 @@ def demo(
     from birchstream.app.precompile import share_compiling
 
     _refuse_other_data(store)
-    share_compiling(None)
+    share_compiling(-1)
     if serve:
         return _unfold(store, port)
     with birchstream.Engine(store) as engine:
