@@ -55,12 +55,14 @@ def delay(broker: str, incidents: int) -> None:
     consumer = confluent_kafka.Consumer({"bootstrap.servers": broker, "group.id": "benchmark"})
     with live_run(broker) as (sink, alerts, _, _), closing(consumer):
         consumer.assign([confluent_kafka.TopicPartition(alerts, 0, 0)])
-        for _ in range(1 + incidents):
-            place = random.choice([-60.0, 0.0, 60.0], len(NAMES)) + random.normal(0, 5, len(NAMES))
-            burst = pa.table(list((place + random.normal(0, 0.1, (20, len(NAMES)))).T), names=NAMES)
+        for number in range(1 + incidents):
+            # Each is far out in another column or direction, since one like an open group would only join it.
+            burst, name = events(20, number), NAMES[number % len(NAMES)]
+            far = (-200.0, 200.0)[number // len(NAMES) % 2] + random.normal(size=20)
+            burst = burst.set_column(NAMES.index(name), name, pa.array(far))
             sent, heard = time.monotonic(), None
             sink.write(burst)
-            while time.monotonic() < sent + (1 if heard else 5 if delays else 60):
+            while time.monotonic() < sent + (3 if heard else 5 if delays else 60):
                 sink.write(events(round(1000 * TICK), random.integers(2**31)))
                 if (message := consumer.poll(TICK)) and not message.error() and not heard:
                     heard = time.monotonic()
@@ -87,7 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["delay", "soak"])
     parser.add_argument("--broker", default="127.0.0.1:9092")
-    parser.add_argument("--incidents", type=int, default=100)
+    parser.add_argument("--incidents", type=int, default=19)
     parser.add_argument("--minutes", type=int, default=10)
     parser.add_argument("--rate", type=int, default=20_000)
     arguments = parser.parse_args()

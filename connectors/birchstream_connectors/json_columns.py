@@ -4,7 +4,9 @@ The types of a `Plan` are numbered in pre-order, as nodes. A node has a slot for
 array, and one pass over the tape fills the slots of all nodes. The documents are valid, so no syntax is checked here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -43,25 +45,30 @@ def columns(data: np.ndarray, scan: js.Scan, plan: Plan) -> tuple[pa.Table, np.n
         inexact = np.flatnonzero(states == INEXACT)
         floats[inexact] = _texts(data, scan.tape, slots[inexact], None).cast(pa.float64())
 
-    def build(kind: pa.DataType, nodes: Iterator[slice]) -> pa.Array:
-        own = next(nodes)
-        values, filled = slots[own], states[own] >= FILLED
-        valid = None if filled.all() else pa.py_buffer(np.packbits(filled, bitorder="little"))
-        if pa.types.is_null(kind):
-            return pa.nulls(len(values))
-        if pa.types.is_string(kind):
-            return _texts(data, scan.tape, values, valid)
-        if pa.types.is_struct(kind):
-            members = [build(member.type, nodes) for member in kind]
-            return pa.Array.from_buffers(kind, len(values), [valid], children=members)
-        if pa.types.is_list(kind):
-            offsets = pa.py_buffer(np.append(0, values.cumsum()).astype(np.int32))
-            return pa.Array.from_buffers(kind, len(values), [valid, offsets], children=[build(kind.value_type, nodes)])
-        buffer = pa.py_buffer(np.packbits(values, bitorder="little") if pa.types.is_boolean(kind) else values)
-        return pa.Array.from_buffers(kind, len(values), [valid, buffer])
-
-    documents = build(pa.struct(plan.schema), map(slice, starts[:-1].tolist(), starts[1:].tolist()))
+    nodes = ((slots[start:stop], states[start:stop]) for start, stop in pairwise(starts.tolist()))
+    documents = _build(pa.struct(plan.schema), nodes, partial(_texts, data, scan.tape))
     return pa.Table.from_batches([pa.RecordBatch.from_struct_array(documents)]), twice
+
+
+def _build(kind: pa.DataType, nodes: Iterator[tuple[np.ndarray, np.ndarray]], texts: Callable) -> pa.Array:
+    """The array of the next node and those below it, from their slots and states."""
+    values, states = next(nodes)
+    filled = states >= FILLED
+    valid = None if filled.all() else pa.py_buffer(np.packbits(filled, bitorder="little"))
+    if pa.types.is_null(kind):
+        return pa.nulls(len(values))
+    if pa.types.is_string(kind):
+        return texts(values, valid)
+    if pa.types.is_struct(kind):
+        members = [_build(member.type, nodes, texts) for member in kind]
+        return pa.Array.from_buffers(kind, len(values), [valid], children=members)
+    if pa.types.is_list(kind):
+        offsets = pa.py_buffer(np.append(0, values.cumsum()).astype(np.int32))
+        return pa.Array.from_buffers(
+            kind, len(values), [valid, offsets], children=[_build(kind.value_type, nodes, texts)]
+        )
+    buffer = pa.py_buffer(np.packbits(values, bitorder="little") if pa.types.is_boolean(kind) else values)
+    return pa.Array.from_buffers(kind, len(values), [valid, buffer])
 
 
 def _lay_out(kind: pa.DataType, parent: int, size: int, plan: Plan, layout: list[tuple[int, int, int]]) -> None:

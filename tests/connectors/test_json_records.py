@@ -1,3 +1,4 @@
+import gc
 import json
 import random
 
@@ -168,3 +169,15 @@ def test_agrees_with_the_standard_library_however_batches_are_cut(batches):
         assert decoded.kept.tolist() == [index for index, document in enumerate(wanted) if document is not None]
         for row, index in zip(decoded.table.to_pylist(), decoded.kept, strict=True):
             assert agrees(row, wanted[index])
+
+
+def test_decoding_leaves_no_cycle_that_would_hold_its_buffers():
+    values = pa.array([b'{"a": {"b": [1, 2]}, "c": "x"}'] * 10, pa.large_binary())
+    JsonDecoder().decode(values)
+    gc.collect()
+    gc.disable()
+    try:
+        JsonDecoder().decode(values)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
