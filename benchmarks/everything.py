@@ -66,6 +66,7 @@ def listening(port):
 
 
 PARTS = {
+    "streams": lambda data: run("streams_speed", "--streams", Path(data).parent / "streams"),
     "birch": birch,
     "shapes": lambda data: (run("ingest_speed", "shapes"), run("ingest_speed", "memory")),
     "engine": lambda data: (
