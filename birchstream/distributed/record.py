@@ -98,7 +98,10 @@ class Record:
         for place, (id, state) in enumerate(zip(groups["id"].to_pylist(), groups["state"].to_pylist(), strict=True)):
             now[id] = state != "open" or known.get(id, False)
             events += [(place, "opened")] * (id not in known) + [(place, "closed")] * (now[id] and not known.get(id))
-        alerts = [self._alert(merged, groups.slice(place, 1), event) for place, event in events]
+        alerts = []
+        if events:
+            encoder = Encoder.from_state(merged.facts["encoder"])
+            alerts = [self._alert(groups.slice(place, 1), event, encoder) for place, event in events]
         if (alerts := self._feedback.screen(alerts, lambda: groups)) or events:
             self._keep([Part("announced", pa.table([list(now), list(now.values())], schema=ANNOUNCED))], "announced")
             self.commit(alerts)
@@ -113,8 +116,8 @@ class Record:
     def _keep(self, parts: list[Part], *kinds: str) -> None:
         self._parts = [part for part in self._parts if part.kind not in kinds] + parts
 
-    def _alert(self, merged: Merged, table: pa.Table, event: str) -> Alert:
-        group = sendable(as_json(table)[0], Encoder.from_state(merged.facts["encoder"]))
+    def _alert(self, table: pa.Table, event: str, encoder: Encoder) -> Alert:
+        group = sendable(as_json(table)[0], encoder)
         identity = f"{self.checkpointer.store_id}:{group['id']}" + ":closed" * (event == "closed")
         return {"key": hashlib.sha256(identity.encode()).hexdigest()[:24], "event": event} | group
 
