@@ -1,15 +1,15 @@
 """A CF-tree whose leaf entries keep notes: the counts of their keys' values, and one real row each."""
 
 import copy
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from birchstream.encoding import Encoder
 from birchstream.encoding.batch import Batch
+from birchstream.history.entries import Entries
 from birchstream.history.examples import without_ignored
 from birchstream.history.key_log import COUNTED_AT_ONCE, KeyLog
 from birchstream.history.notes import Examples, Notes
@@ -25,28 +25,6 @@ _ALL_ROWS, _ALL_WAITING, _WAITING_STEP = 2048, 32, 5
 _MOST_FETCHES = 64
 _GONE = np.iinfo(np.int32).max
 """Where the rows of an entry that has faded are."""
-
-
-class Entries(NamedTuple):
-    """Leaf entries with their notes, and the weight of those that decay has dropped."""
-
-    features: Features
-    notes: Notes
-    faded: float = 0.0
-
-    @classmethod
-    def concatenate(cls, parts: Sequence["Entries"]) -> "Entries":
-        features, notes, faded = zip(*parts, strict=True)
-        return cls(Features.concatenate(features), Notes.concatenate(notes), sum(faded))
-
-    def weighted(self, factor: float) -> "Entries":
-        return Entries(self.features.weighted(factor), self.notes.weighted(factor), self.faded * factor)
-
-    def heavier_than(self, weight: float) -> "Entries":
-        """The other entries count as faded."""
-        if (kept := self.features.weight > weight).all():
-            return self
-        return Entries(self.features[kept], self.notes[kept], self.faded + float(self.features.weight[~kept].sum()))
 
 
 class NotedTree(Assignments):

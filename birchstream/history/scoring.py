@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from birchstream.anomaly import Monitor
 from birchstream.history.summary import NOISE, Summary
 from birchstream.store.packing import unpack
-from birchstream.store.parts import Checkpoint
+from birchstream.store.parts import Checkpoint, Part
 
 if TYPE_CHECKING:
     from birchstream.encoding import Encoder
@@ -14,10 +14,13 @@ CACHE_VERSION = [2, 3]
 """Of the tree's arrays, and of the monitor's. Raise one when they change, and stores will rebuild their caches."""
 
 
+def usable_cache(checkpoint: Checkpoint) -> Part | None:
+    """The part with the writer's working arrays, unless it is missing or of another version."""
+    return next((part for part in checkpoint.of_kind("cache") if part.facts["version"] == CACHE_VERSION), None)
+
+
 def cache_of(checkpoint: Checkpoint) -> dict[str, Any] | None:
-    """The writer's working arrays, unless they are missing or of another version."""
-    parts = [part for part in checkpoint.of_kind("cache") if part.facts["version"] == CACHE_VERSION]
-    return unpack(parts[0].table()) if parts else None
+    return unpack(part.table()) if (part := usable_cache(checkpoint)) else None
 
 
 def monitor_of(checkpoint: Checkpoint, encoder: "Encoder") -> Monitor:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from birchstream import macro
 from birchstream.encoding import Encoder
 from birchstream.history.columns import feature_columns, features_of, numbers
+from birchstream.history.entries import Entries
 from birchstream.history.notes import Notes
 from birchstream.store.parts import Part
 from birchstream.tree.features import Features
@@ -117,6 +118,10 @@ class Summary:
         features = fill_gaps(self.features, self.scale)
         theirs: dict[str, Any] = {"ids": earlier.ids, "evidence": earlier.evidence, "centered": earlier.centered}
         return replace(self, features=features, labels=earlier.label(features.mean, nulls=False), **theirs)
+
+    @property
+    def entries(self) -> Entries:
+        return Entries(self.features, self.noted, self.faded)
 
     @property
     def fit(self) -> tuple[float, float]:

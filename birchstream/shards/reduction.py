@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from birchstream.encoding import Encoder
+from birchstream.history.entries import Entries
 from birchstream.history.frames import condensed_labels
-from birchstream.history.noted_tree import Entries
 from birchstream.history.summary import Summary
 from birchstream.history.value_counts import EXACT
 
@@ -32,13 +32,13 @@ def aged(summary: Summary, half_lives: float) -> Summary:
     """The summary as it weighs so much later."""
     if not half_lives:
         return summary
-    entries = Entries(summary.features, summary.noted, summary.faded).weighted(2.0**-half_lives)
+    entries = summary.entries.weighted(2.0**-half_lives)
     features, notes, faded = entries.heavier_than(_FAINTEST * summary.unit)
     return replace(summary, features=features, notes=notes, faded=faded)
 
 
 def _joined(summaries: list[Summary], encoder: Encoder, most: int) -> Summary:
-    features, notes, faded = Entries.concatenate([Entries(each.features, each.noted, each.faded) for each in summaries])
+    features, notes, faded = Entries.concatenate([each.entries for each in summaries])
     # No store's own scales will do: a column may be constant in each, and differ between them.
     scale = encoder.scales(features)
     if len(features) > most:

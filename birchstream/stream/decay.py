@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from birchstream.encoding.batch import Batch
-from birchstream.history.noted_tree import Entries, NotedTree
+from birchstream.history.entries import Entries
+from birchstream.history.noted_tree import NotedTree
 
 _SPAN = 16
 """The most half-lives between the base and the present."""

@@ -7,8 +7,9 @@ import numpy as np
 
 from birchstream.encoding import Encoder
 from birchstream.encoding.batch import Batch
+from birchstream.history.entries import Entries
 from birchstream.history.frames import condensed_labels
-from birchstream.history.noted_tree import Entries, NotedTree
+from birchstream.history.noted_tree import NotedTree
 from birchstream.options import EngineOptions
 from birchstream.stream.decay import Decay
 from birchstream.tree.gaps import fill_gaps

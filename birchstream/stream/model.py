@@ -15,9 +15,9 @@ from birchstream.encoding import Encoder, translation
 from birchstream.encoding.batch import Batch
 from birchstream.errors import OptionError
 from birchstream.history.archive import snapshot_part
+from birchstream.history.entries import Entries
 from birchstream.history.frames import NO_CELL, Frames
 from birchstream.history.layouts import translated_summary
-from birchstream.history.noted_tree import Entries
 from birchstream.history.notes import Notes
 from birchstream.history.open_frames import OpenFrames
 from birchstream.history.summary import Summary, most_clusters
@@ -177,18 +177,10 @@ class Model:
         leaves, latest = self.summary(), self.lineage.latest
         if move := translation(self.encoder, encoder):
             leaves, latest = translated_summary(leaves, move), latest and translated_summary(latest, move)
-        tree = Leaves.holding(
-            Entries(leaves.features, leaves.noted, leaves.faded),
-            leaves.scale,
-            encoder,
-            options,
-            self.unit,
-            self.now,
-            self.rows,
-        )
+        tree = Leaves.holding(leaves.entries, leaves.scale, encoder, options, self.unit, self.now, self.rows)
         monitor = self.monitor
         if encoder is not self.encoder:
-            groups = monitor.peek()["anomalies"]
+            groups = monitor.open_groups()
             monitor = Monitor.resumed(encoder, options.sensitivity, self.timed, groups, monitor.next_id, monitor)
         lineage = Lineage(latest, self.lineage.next_id)
         model = replace(self, options=options, encoder=encoder, monitor=monitor, leaves=tree, lineage=lineage)
@@ -199,9 +191,9 @@ class Model:
         wanted = self.options.n_clusters
         wanted = wanted if isinstance(wanted, str) else min(wanted, max(1, len(leaves.features)))
         lineage, changes = self.lineage.refreshed(leaves, wanted, self.rows, self.now, effort)
-        return lineage if first is None or self.lineage.latest else lineage.numbered_by(
-            first.values, first.nulls
-        ), changes
+        if first is not None and self.lineage.latest is None:
+            lineage = lineage.numbered_by(first.values, first.nulls)
+        return lineage, changes
 
 
 def check_durations(options: EngineOptions, timed: bool) -> None:

@@ -13,8 +13,7 @@ from birchstream.anomaly import GROUPS, Monitor
 from birchstream.errors import BirchstreamError
 from birchstream.history import layouts
 from birchstream.history.archive import Archive
-from birchstream.history.noted_tree import Entries
-from birchstream.history.scoring import CACHE_VERSION, cache_of
+from birchstream.history.scoring import CACHE_VERSION, cache_of, usable_cache
 from birchstream.history.summary import Summary
 from birchstream.options import EngineOptions
 from birchstream.store.packing import pack
@@ -31,13 +30,13 @@ from birchstream.stream.state import State
 from birchstream.stream.warm_up import WarmUp
 from birchstream.units.times import as_datetime, iso
 
-_UNFINISHED = {"anomalies": "open", "anomaly_rows": "anomaly_rows", "series": "series"}
-"""The kind of part that holds what the monitor has of each kind of record and has not finished."""
+_UNFINISHED = ("open", "anomaly_rows", "series")
+"""The kinds of part that hold the records which the monitor has not finished."""
 
 
 def write(state: State, effort: Effort) -> Checkpoint:
     """All that a restart needs."""
-    checkpoint = view(state, "latest", "frames", "memory", *_UNFINISHED.values(), effort=effort)
+    checkpoint = view(state, "latest", "frames", "memory", *_UNFINISHED, effort=effort)
     model, warm_up = state.model, state.warm_up
     checkpoint.facts["stream"] = {
         "accounts": state.accounts.state(),
@@ -73,7 +72,7 @@ def read(checkpoint: Checkpoint, options: EngineOptions) -> tuple[State, bool]:
     if tables := [part.table() for kind in ("warm_up", "warm_up_origins") for part in checkpoint.of_kind(kind)]:
         state.warm_up = WarmUp(tables[0], tables[1], saved["stamped"])
     if saved["model"]:
-        rebuilt, shown = cache_of(checkpoint) is None, checkpoint.of_kind("latest")[0]
+        rebuilt, shown = usable_cache(checkpoint) is None, checkpoint.of_kind("latest")[0]
         current, latest = Summary.of(shown), None
         with contextlib.suppress(DamageError):
             latest = None if rebuilt else Summary.of(state.refresh or checkpoint.of_kind("snapshot")[-1])
@@ -108,10 +107,7 @@ def view(state: State, *kinds: str, effort: Effort = "full") -> Checkpoint:
         made += [frames.part() for frames in model.frames.peek()] if "frames" in kinds else []
         made += [model.current(effort, first).part("latest", effort=effort)] if "latest" in kinds else []
         made += [Part("memory", pack(model.encoder.memory()))] if "memory" in kinds else []
-        for kind, table in model.monitor.peek().items() if set(kinds) & set(_UNFINISHED.values()) else ():
-            made += [Part(_UNFINISHED[kind], table, **{} if kind == "anomalies" else {"unfinished": True})] * bool(
-                table
-            )
+        made += _unfinished(model) if set(kinds) & set(_UNFINISHED) else []
     for part in made if shown is not state else ():
         part.facts["provisional"] = True
     used = {part.facts.get("layout") for part in (*state.archive.parts, state.refresh) if part}
@@ -149,14 +145,11 @@ def cache_part(model: Model) -> Part:
 def model_of(checkpoint: Checkpoint, saved: dict[str, Any], latest: Summary | None, options: EngineOptions) -> Model:
     encoder, schedule = layouts.encoder_of(checkpoint), Schedule(**saved["schedule"])
     if cache := cache_of(checkpoint):
-        monitor: Any
         leaves, monitor = Leaves.from_state(encoder, cache["leaves"]), Monitor.from_state(encoder, cache["monitor"])
     else:
-        entries, groups = Summary.of(checkpoint.of_kind("latest")[0]), joined(checkpoint.of_kind("open"), GROUPS)
+        shown, groups = Summary.of(checkpoint.of_kind("latest")[0]), joined(checkpoint.of_kind("open"), GROUPS)
         present = saved["unit"], saved["now"], saved["rows"]
-        leaves = Leaves.holding(
-            Entries(entries.features, entries.noted, entries.faded), entries.scale, encoder, options, *present
-        )
+        leaves = Leaves.holding(shown.entries, shown.scale, encoder, options, *present)
         monitor = Monitor.resumed(encoder, options.sensitivity, schedule.timed, groups, saved["next_group_id"])
     lineage = Lineage(latest, saved["next_cluster_id"], saved["anchor"])
     plain = {name: saved[name] for name in ("unit", "span", "rows", "now", "epoch")}
@@ -166,6 +159,15 @@ def model_of(checkpoint: Checkpoint, saved: dict[str, Any], latest: Summary | No
     else:
         model.calibrate(leaves.settle())
     return model
+
+
+def _unfinished(model: Model) -> list[Part]:
+    """Open groups have a kind of their own. The other records share theirs with the finished ones, and are marked."""
+    return [
+        Part("open", table) if kind == "anomalies" else Part(kind, table, unfinished=True)
+        for kind, table in model.monitor.peek().items()
+        if len(table)
+    ]
 
 
 def _status(state: State, shown: State) -> dict[str, Any]:
